@@ -1,0 +1,26 @@
+"""Mask-Predict and MoCa for fairseq."""
+
+import sys
+from typing import TYPE_CHECKING
+
+from mocamp.errors import InputError
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+    from mocamp.workflow.model import Model
+
+__all__ = ["InputError", "load"]
+__version__ = "0.1.0"
+
+
+def load(folder: "str | PathLike[str]", *, device: str | None = None) -> "Model":
+    """Open a model folder, on a GPU where there is one unless `device` says otherwise."""
+    from mocamp.workflow.model import Model
+
+    return Model.open(folder, device=device)
+
+
+# fairseq imports this package for `--user-dir`. Everyone else is spared the seconds that fairseq takes to load.
+if "fairseq" in sys.modules:
+    import mocamp.plugin  # noqa: F401

@@ -1,0 +1,3 @@
+from mocamp.cli.main import main
+
+main()

@@ -1,0 +1,98 @@
+"""Conditional masked language models: ours, and stock fairseq's."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mocamp.nn.attention import Memory
+from mocamp.nn.config import TransformerConfig
+from mocamp.nn.grid import Grid, pack_tokens
+from mocamp.nn.primitives import Linear
+from mocamp.nn.transformer import Transformer
+from mocamp.symbols import BOS, EOS, UNK
+
+
+class MaskedModel(Transformer):
+    """A Transformer whose decoder sees both ways.
+
+    A target is `lead` beginning-of-sentence tokens, N words and an end-of-sentence. Only the words are ever masked.
+    """
+
+    lead = 0
+
+    @property
+    def max_words(self) -> int:
+        return self.limits[1] - 1
+
+    @property
+    def mask_vector(self) -> Tensor:
+        raise NotImplementedError
+
+    def read(self, source: Tensor) -> tuple[list[Memory], Tensor]:
+        """Padded sources (B, S) -> what the decoder attends to, and logits for N = 0, 1, ... (B, lengths)."""
+        raise NotImplementedError
+
+    def predict(
+        self, tokens: Tensor, masked: Tensor, positions: Tensor, grid: Grid, by_source: Grid, source: list[Memory]
+    ) -> Tensor:
+        """The decoder's states at the `masked` rows (P,) of packed targets (M,). -> (P, D)."""
+        vectors = self.decoder.embed_tokens(tokens).index_put_((masked,), self.mask_vector)
+        return self.decoder(vectors, positions, grid, by_source=by_source, source=source, wanted=masked)
+
+
+class Cmlm(MaskedModel):
+    """The paper's model. [MASK] and [LENGTH] are vectors outside the dictionary, so neither can be predicted."""
+
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__(config)
+        self.mask_embedding = nn.Parameter(torch.empty(config.decoder.width))
+        self.length_embedding = nn.Parameter(torch.empty(config.encoder.width))
+        self.length_projection = Linear(config.encoder.width, self.max_words + 1)
+
+    @property
+    def mask_vector(self) -> Tensor:
+        return self.mask_embedding
+
+    def read(self, source: Tensor) -> tuple[list[Memory], Tensor]:
+        # [LENGTH] follows the source and shares its last position, which tells it the source's length outright.
+        tokens, counts = pack_tokens(F.pad(source, (0, 1), value=EOS))
+        grid = Grid.of(counts, source.device)
+        last = (counts.cumsum(0) - 1).to(source.device)
+        positions = grid.places(source.device)[1]
+        positions[last] -= 1
+        vectors = self.encoder.embed_tokens(tokens).index_put_((last,), self.length_embedding)
+        states = self.encoder(vectors, positions, grid)
+        return self.decoder.memorize(states, grid), self.length_projection(states[last])
+
+    def initialize(self, std: float | None = None) -> None:
+        super().initialize(std)
+        for vector in (self.mask_embedding, self.length_embedding):
+            nn.init.normal_(vector, std=std or len(vector) ** -0.5)
+
+
+class StockCmlm(MaskedModel):
+    """fairseq's `cmlm_transformer`: both sides open with BOS, <unk> is the mask, and the length is pooled."""
+
+    lead = 1
+    LENGTH_CLASSES = 256  # they count BOS and EOS
+
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__(config)
+        self.decoder.embed_length = Linear(config.encoder.width, self.LENGTH_CLASSES, bias=False)
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        source, target = super().limits
+        return source - 1, min(target, self.LENGTH_CLASSES - 1) - 1
+
+    @property
+    def mask_vector(self) -> Tensor:
+        return self.decoder.embed_tokens.weight[UNK]
+
+    def read(self, source: Tensor) -> tuple[list[Memory], Tensor]:
+        tokens, counts = pack_tokens(F.pad(source, (1, 0), value=BOS))
+        grid = Grid.of(counts, source.device)
+        states = self.encoder(self.encoder.embed_tokens(tokens), grid.places(source.device)[1], grid)
+        pooled = (grid.pad(states) / counts.to(states)[:, None, None]).sum(1)
+        logits = self.decoder.get_submodule("embed_length")(pooled)
+        return self.decoder.memorize(states, grid), logits[:, 2 : self.max_words + 3]

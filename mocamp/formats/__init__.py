@@ -1,0 +1,1 @@
+"""Reading and writing text, tokenizers, data folders and checkpoints, without importing fairseq."""

@@ -1,0 +1,133 @@
+"""fairseq checkpoints, opened without running anything in them."""
+
+import argparse
+import pickle
+import re
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mocamp.cmlm.network import Cmlm, StockCmlm
+from mocamp.errors import InputError, first_line
+from mocamp.formats.architecture import DROPOUTS, STRUCTURE, architecture_name, network_class, network_config
+from mocamp.formats.folder import Folder
+from mocamp.nn.transformer import Transformer
+
+Checkpoint = dict[str, Any]
+
+FINGERPRINTS = "dictionary_fingerprints"
+# fairseq 0.12.2 saved duplicates for a fused encoder, and a placeholder for each sinusoidal table.
+_STRAY = re.compile(r"encoder\.layers\.\d+\.(in_proj|out_proj|fc1|fc2)_(weight|bias)|.*\._float_tensor")
+_TASKS: dict[type[Transformer], tuple[str, str]] = {
+    Cmlm: ("cmlm", "cmlm"),
+    StockCmlm: ("translation_lev", "nat_loss"),
+    Transformer: ("translation", "cross_entropy"),
+}
+
+
+def allow_fairseq_types() -> None:
+    """Let torch's restricted loader read the plain data in a checkpoint: arguments, and `--eval-bleu`'s counts."""
+    makers = (np.zeros(1).__reduce__()[0], np.float64(0).__reduce__()[0])
+    torch.serialization.add_safe_globals(
+        [
+            argparse.Namespace,
+            np.ndarray,
+            np.dtype,
+            *(type(np.dtype(name)) for name in ("int32", "int64", "float32", "float64")),
+            *((maker, f"numpy.{core}.multiarray.{maker.__name__}") for maker in makers for core in ("core", "_core")),  # type: ignore[union-attr,misc]
+        ]
+    )
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """Tensors stay on disk until they are used."""
+    if not path.is_file():
+        raise InputError(f"there is no checkpoint at {path}; check the path")
+    allow_fairseq_types()
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except Exception as error:  # a damaged file can fail anywhere in the loader
+        if isinstance(error, pickle.UnpicklingError) and (found := re.search(r"GLOBAL (\S+)", str(error))):
+            raise InputError(f"{path} is refused: it asks to load {found[1]}, which could run code") from None
+        raise InputError(f"{path} is damaged or not a checkpoint; copy or export it again") from None
+    if not isinstance(state, dict) or not isinstance(state.get("model"), dict) or not section(state, "model"):
+        raise InputError(f"{path} is not a fairseq checkpoint; give a file that fairseq-train or mocamp wrote")
+    return state
+
+
+def flatten(config: Any) -> dict[str, Any]:
+    """A namespace, or nested settings such as `encoder.layers`, under their command-line names."""
+    flat: dict[str, Any] = {}
+    for key, value in (vars(config) if isinstance(config, argparse.Namespace) else config or {}).items():
+        if isinstance(value, Mapping):
+            flat.update({f"{key}_{inner}": item for inner, item in value.items()})
+        else:
+            flat[key] = value
+    return flat
+
+
+def section(state: Checkpoint, name: str) -> dict[str, Any]:
+    """The arguments of the checkpoint's `model` or `task`."""
+    return flatten(state.get("args") or (state.get("cfg") or {}).get(name))
+
+
+def load_weights(network: Transformer, weights: Mapping[str, Tensor], fingerprints: Tensor, name: str) -> None:
+    """Load a state dict of any supported fairseq version, after checking that it is meant for this network."""
+    weights = {key: value for key, value in weights.items() if not _STRAY.fullmatch(key)}
+    weights.setdefault("decoder.output_projection.weight", weights.get("decoder.embed_tokens.weight", torch.empty(0)))
+    own = network.state_dict()
+    tables = [key for key in ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight") if key in weights]
+    same_sizes = all(len(weights[key]) == len(own[key]) for key in tables)
+    if not same_sizes or not torch.equal(weights.pop(FINGERPRINTS, fingerprints).cpu(), fingerprints.cpu()):
+        raise InputError(f"{name} was trained with another dictionary; use the data folder that it was trained on")
+    if FINGERPRINTS in own:
+        weights[FINGERPRINTS] = fingerprints
+    for key in sorted(own.keys() | weights.keys()):
+        if key not in own or key not in weights or own[key].shape != weights[key].shape:
+            raise InputError(f"{name} does not fit this architecture at {key}; use the flags that it was trained with")
+    torch.nn.Module.load_state_dict(network, weights)
+
+
+def load_network(state: Checkpoint, folder: Folder, name: str) -> Transformer:
+    """The checkpoint's network for the folder's dictionaries, ready to decode."""
+    arguments = section(state, "model")
+    network = network_class(arguments)(
+        network_config(arguments, len(folder.source.symbols), len(folder.target.symbols))
+    )
+    load_weights(network, state["model"], torch.tensor(folder.fingerprints), name)
+    return network.requires_grad_(False).eval()
+
+
+def weights_only(state: Checkpoint) -> Checkpoint:
+    """The checkpoint without optimizer, shadow or meters. fairseq still decodes and fine-tunes it."""
+    return {
+        "args": state.get("args"),
+        "cfg": state.get("cfg"),
+        "model": state["model"],
+        "task_state": {key: value for key, value in (state.get("task_state") or {}).items() if key == "fingerprints"},
+        "optimizer_history": [{"criterion_name": "", "optimizer_name": "", "lr_scheduler_state": {}, "num_updates": 0}],
+        "extra_state": {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}},
+    }
+
+
+def portable(arguments: Mapping[str, Any], weights: Mapping[str, Tensor], languages: tuple[str, str]) -> Checkpoint:
+    """A checkpoint for sharing: the architecture and the weights, and nothing of the run that made them.
+
+    Stock architectures name a stock task, so that fairseq opens them without this plugin.
+    """
+    task, criterion = _TASKS[network_class(arguments)]
+    kept = {name: arguments[name] for name in (*STRUCTURE, *DROPOUTS) if arguments.get(name) is not None}
+    kept.update(task=task, criterion=criterion, data=".", source_lang=languages[0], target_lang=languages[1])
+    return weights_only({"args": argparse.Namespace(arch=architecture_name(arguments), **kept), "model": dict(weights)})
+
+
+def write_checkpoint(state: Checkpoint, path: Path) -> None:
+    try:
+        torch.save(state, path)
+    except RuntimeError as error:
+        raise InputError(f"cannot write to {path.parent} ({first_line(error)}); is the disk full?") from None

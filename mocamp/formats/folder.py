@@ -1,0 +1,131 @@
+"""What data folders and model folders share: languages, dictionaries, a tokenizer and decoding defaults."""
+
+import json
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from mocamp.decoding import Decoding
+from mocamp.errors import InputError, first_line
+from mocamp.formats.dictionary import fingerprint, read_dictionary
+from mocamp.formats.tokenizers import TOKENIZERS, SubwordNmt, Tokenizer
+
+FORMAT = 1
+SETTINGS_FILE = "mocamp.json"
+WEIGHTS_FILE = "model.pt"
+LANGUAGE = re.compile(r"[A-Za-z0-9_]+")
+_SHARED_FILES = (SETTINGS_FILE, "dict.*.txt", *(cls.file for cls in TOKENIZERS.values() if cls.file))
+MODEL_FILES = (*_SHARED_FILES, WEIGHTS_FILE)
+DATA_FILES = (*_SHARED_FILES, "*.*-*.*.bin", "*.*-*.*.idx", "valid.jsonl", "test.jsonl")
+
+
+@dataclass(kw_only=True)
+class Folder:
+    path: Path
+    source_lang: str
+    target_lang: str
+    tokenizer: str = Tokenizer.kind
+    tokenizer_path: Path | None = None  # where its file is, if not yet in the folder
+    moses: bool = False
+    decoding: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def open(cls, path: Path, languages: tuple[str, str] | None = None) -> "Folder":
+        """A folder of ours, or one from `fairseq-preprocess`."""
+        if not path.is_dir():
+            raise InputError(f"{path} is not a folder; check the path")
+        if not (path / SETTINGS_FILE).exists():
+            source, target = languages or _infer_languages(path)
+            return cls(path=path, source_lang=source, target_lang=target)
+        try:
+            settings = json.loads((path / SETTINGS_FILE).read_text(encoding="utf-8-sig"))
+            version = settings.pop("format")
+            if version <= FORMAT:
+                folder = cls(path=path, **{**settings, "tokenizer_path": None})
+                folder._check()
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise InputError(f"{path / SETTINGS_FILE} is damaged ({first_line(error)}); mend or restore it") from None
+        if version > FORMAT:
+            raise InputError(f"{path} has format {version}, and this mocamp reads up to {FORMAT}; upgrade mocamp")
+        if languages:
+            folder.source_lang, folder.target_lang = languages
+        return folder
+
+    @classmethod
+    def beside(cls, checkpoint: Path) -> "Folder | None":
+        """The model folder whose weights these are, if any."""
+        ours = checkpoint.name == WEIGHTS_FILE and (checkpoint.parent / SETTINGS_FILE).exists()
+        return cls.open(checkpoint.parent) if ours else None
+
+    @property
+    def fingerprints(self) -> list[int]:
+        return [fingerprint(self.source.symbols), fingerprint(self.target.symbols)]
+
+    def check_dictionaries(self, state: Mapping[str, Any], checkpoint: Path) -> None:
+        """Refuse a checkpoint whose task state, or whose model folder, shows other dictionaries."""
+        home = self.beside(checkpoint)
+        theirs = home.fingerprints if home else state.get("fingerprints", self.fingerprints)
+        if theirs != self.fingerprints:
+            raise InputError(
+                f"{checkpoint} was trained with another dictionary than that of {self.path}; "
+                "use its own data, or prepare with --tokenizer-from"
+            )
+
+    def _check(self) -> None:
+        if self.tokenizer not in TOKENIZERS:
+            raise ValueError(f"unknown tokenizer {self.tokenizer!r}")
+        if not (LANGUAGE.fullmatch(self.source_lang) and LANGUAGE.fullmatch(self.target_lang)):
+            raise ValueError("a language may have only letters, digits and underscores")
+        self.default_decoding()
+
+    def save(self, path: Path) -> None:
+        """Write the settings to `path`, with copies of the dictionaries and the tokenizer if they are elsewhere."""
+        copies = {self.dictionary(lang).name: self.dictionary(lang) for lang in (self.source_lang, self.target_lang)}
+        if name := TOKENIZERS[self.tokenizer].file:
+            copies[name] = self.tokenizer_path or self.path / name
+        for name, origin in copies.items():
+            if origin != path / name:
+                shutil.copyfile(origin, path / name)
+        keys = ("source_lang", "target_lang", "tokenizer", "moses", "decoding")
+        settings = {"format": FORMAT, **{key: getattr(self, key) for key in keys}}
+        (path / SETTINGS_FILE).write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
+
+    def default_decoding(self) -> Decoding:
+        return Decoding().updated(self.decoding)
+
+    def dictionary(self, lang: str) -> Path:
+        return self.path / f"dict.{lang}.txt"
+
+    def binarized(self, split: str, lang: str) -> Path:
+        """The path of a split's `.bin` and `.idx` files, without the suffix."""
+        return self.path / f"{split}.{self.source_lang}-{self.target_lang}.{lang}"
+
+    def raw(self, split: str) -> Path:
+        """A split's untouched text, as JSON Lines with `source` and `target`."""
+        return self.path / f"{split}.jsonl"
+
+    @cached_property
+    def source(self) -> Tokenizer:
+        return self._tokenizer(self.source_lang)
+
+    @cached_property
+    def target(self) -> Tokenizer:
+        return self._tokenizer(self.target_lang)
+
+    def _tokenizer(self, lang: str) -> Tokenizer:
+        cls, symbols = TOKENIZERS[self.tokenizer], read_dictionary(self.dictionary(lang))
+        if cls.file is None:
+            return cls(symbols)
+        path = self.tokenizer_path or self.path / cls.file
+        return SubwordNmt(symbols, path, lang) if self.moses else cls(symbols, path)
+
+
+def _infer_languages(path: Path) -> tuple[str, str]:
+    for index in sorted(path.glob("*.*-*.*.idx")):
+        source, _, target = index.name.split(".")[1].partition("-")
+        return source, target
+    raise InputError(f"{path} has no {SETTINGS_FILE} and no binarized data; make it with mocamp prepare or export")

@@ -1,0 +1,176 @@
+"""Text to dictionary ids and back. Special symbols in a text are only ever text."""
+
+import io
+import re
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+from mocamp.errors import InputError, first_line, import_extra
+from mocamp.symbols import BOS, EOS, UNK
+
+SPACE_MARK = "\u2581"
+_BYTE_PIECE = re.compile("<0x([0-9A-F]{2})>")
+
+
+class Tokenizer:
+    """Words between spaces. It also undoes SentencePiece's or subword-nmt's marks if the dictionary has them."""
+
+    kind: ClassVar[str] = "space"
+    file: ClassVar[str | None] = None
+    prefix: ClassVar[tuple[int, ...]] = ()
+
+    def __init__(self, symbols: Sequence[str], path: Path | None = None) -> None:
+        self.symbols, self.path = symbols, path
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """Each text's ids, ending in EOS."""
+        return [[*self.prefix, *ids, EOS] for ids in self._encode(texts)]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """BOS, padding and EOS leave no trace."""
+        return self._decode([index for index in ids if index > EOS])
+
+    def coverage(self) -> float:
+        """The share of the dictionary's longer symbols that this tokenizer can produce."""
+        longer = [symbol for symbol in self._ids if len(symbol.removesuffix("@@")) > 1 and "madeupword" not in symbol]
+        return sum(map(self._produces, longer)) / len(longer) if longer else 1.0
+
+    def _produces(self, symbol: str) -> bool:
+        return True
+
+    def _encode(self, texts: Sequence[str]) -> Iterable[list[int]]:
+        return (self._look_up(text.split()) for text in texts)
+
+    def _look_up(self, pieces: Iterable[str]) -> list[int]:
+        return [self._ids.get(piece, UNK) for piece in pieces]
+
+    def _decode(self, ids: list[int]) -> str:
+        if self.marks == SPACE_MARK:
+            return b"".join([self._bytes[index] for index in ids]).decode(errors="replace").removeprefix(" ")
+        text = " ".join(self.symbols[index] for index in ids)
+        return f"{text} ".replace("@@ ", "").rstrip() if self.marks else text
+
+    @cached_property
+    def marks(self) -> str | None:
+        """The subword mark that the dictionary shows, if any."""
+        least = len(self.symbols) / 50
+        if SPACE_MARK in self.symbols or sum(symbol.startswith(SPACE_MARK) for symbol in self.symbols) > least:
+            return SPACE_MARK
+        return "@@" if sum(len(symbol) > 2 and symbol.endswith("@@") for symbol in self.symbols) > least else None
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {symbol: index for index, symbol in enumerate(self.symbols) if index > UNK}
+
+    @cached_property
+    def _bytes(self) -> list[bytes]:
+        return [
+            bytes.fromhex(byte[1])
+            if (byte := _BYTE_PIECE.fullmatch(symbol))
+            else symbol.replace(SPACE_MARK, " ").encode()
+            for symbol in self.symbols
+        ]
+
+
+class SentencePiece(Tokenizer):
+    kind, file, marks = "sentencepiece", "sentencepiece.model", SPACE_MARK
+
+    def __init__(self, symbols: Sequence[str], path: Path) -> None:
+        super().__init__(symbols, path)
+        self.processor = open_sentencepiece(path)
+        self.table = self._look_up(sentencepiece_symbols(self.processor))
+        self.literal_mark = self._look_up(f"<0x{byte:02X}>" for byte in SPACE_MARK.encode())
+
+    def _produces(self, symbol: str) -> bool:
+        return bool(self.processor.piece_to_id(symbol) != self.processor.unk_id())
+
+    def _encode(self, texts: Sequence[str]) -> Iterable[list[int]]:
+        # SentencePiece would read a literal space mark as a space. NUL, which no text holds, stands in for it.
+        stand_in = self._ids.get("<0x00>")
+        rows = self.processor.encode([text.replace(SPACE_MARK, "\0") for text in texts] if stand_in else list(texts))
+        for text, row in zip(texts, rows, strict=True):
+            ids = [self.table[index] for index in row]
+            if SPACE_MARK in text:
+                ids = [new for old in ids for new in (self.literal_mark if old == stand_in else [old])]
+            yield ids
+
+
+def open_sentencepiece(path: Path) -> Any:
+    import sentencepiece
+
+    try:
+        return sentencepiece.SentencePieceProcessor(model_file=str(path))
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"{path} is not a SentencePiece model ({first_line(error)}); restore it") from None
+
+
+def sentencepiece_symbols(processor: Any) -> list[str]:
+    return list(processor.id_to_piece(list(range(processor.get_piece_size()))))
+
+
+class HuggingFace(Tokenizer):
+    """BART's byte-level BPE. Sources and targets both open with BOS, as in pretraining."""
+
+    kind, file, prefix = "huggingface", "tokenizer.json", (BOS,)
+
+    def __init__(self, symbols: Sequence[str], path: Path) -> None:
+        super().__init__(symbols, path)
+        tokenizers = import_extra("tokenizers", "hf")
+        try:
+            self.backend = tokenizers.Tokenizer.from_file(str(path))
+        except Exception as error:  # the library raises nothing narrower
+            raise InputError(f"{path} is not a tokenizer ({first_line(error)}); restore it") from None
+        self.backend.encode_special_tokens = True
+        self.backend.no_truncation()
+        self.backend.no_padding()
+
+    def _encode(self, texts: Sequence[str]) -> Iterable[list[int]]:
+        return (row.ids for row in self.backend.encode_batch_fast(list(texts), add_special_tokens=False))
+
+    def _decode(self, ids: list[int]) -> str:
+        return str(self.backend.decode(ids))
+
+
+class SubwordNmt(Tokenizer):
+    """subword-nmt's codes, after Moses tokenization if the language is given."""
+
+    kind, file, marks = "subword-nmt", "bpe.codes", "@@"
+
+    def __init__(self, symbols: Sequence[str], path: Path, moses: str | None = None) -> None:
+        super().__init__(symbols, path)
+        apply_bpe = import_extra("subword_nmt.apply_bpe", "bpe")
+        try:
+            codes = path.read_text(encoding="utf-8").rstrip("\n")
+        except (OSError, UnicodeError) as error:
+            raise InputError(f"cannot read the codes {path} ({first_line(error)}); restore them") from None
+        for number, line in enumerate(codes.split("\n"), 1):
+            if len(line.strip(" ").split(" ")) != 2:
+                raise InputError(f"{path} line {number} is not a pair of subwords; give subword-nmt's codes file")
+        self.bpe = apply_bpe.BPE(io.StringIO(codes))
+        self.splitter = moses and import_extra("sacremoses", "bpe").MosesTokenizer(moses)
+        self.joiner = moses and import_extra("sacremoses", "bpe").MosesDetokenizer(moses)
+
+    def _produces(self, symbol: str) -> bool:
+        merged = self.bpe.bpe_codes_reverse
+        return symbol.removesuffix("@@") in merged or f"{symbol}</w>" in merged
+
+    def _encode(self, texts: Sequence[str]) -> Iterable[list[int]]:
+        if len(self.bpe.cache) > 2**18:
+            self.bpe.cache.clear()
+        for text in texts:
+            words = self.splitter.tokenize(text, aggressive_dash_splits=True) if self.splitter else text.split()
+            yield self._look_up(self.bpe.segment_tokens(words))
+
+    def _decode(self, ids: list[int]) -> str:
+        text = super()._decode(ids)
+        return str(self.joiner.detokenize(text.split())) if self.joiner else text
+
+
+TOKENIZERS: dict[str, type[Tokenizer]] = {cls.kind: cls for cls in (Tokenizer, SentencePiece, HuggingFace, SubwordNmt)}
+
+
+def cut(ids: list[int], limit: int) -> list[int]:
+    """The rule for a text past a model's limit: keep its beginning, and the EOS."""
+    return ids if len(ids) <= limit else [*ids[: limit - 1], EOS]

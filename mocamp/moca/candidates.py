@@ -1,0 +1,47 @@
+"""Order each source's candidates by a metric."""
+
+from collections.abc import Callable, Sequence
+from math import isfinite
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from mocamp.nn.candidates import Candidates
+from mocamp.symbols import PAD
+
+
+class Ranked(NamedTuple):
+    """Distinct candidates, best first. Unused places come last, hold only padding and have quality 0."""
+
+    tokens: Tensor  # (B, K, N)
+    quality: Tensor  # (B, K)
+    present: Tensor  # (B, K)
+
+
+def rank_candidates(
+    candidates: Candidates,
+    references: Sequence[str],
+    detokenize: Callable[[list[int]], str],
+    judge: Callable[[Sequence[str], str], list[float]],
+) -> Ranked:
+    """Candidates with the same text count once, as the first of them; equal quality keeps the search's order."""
+    count = candidates.scores.size(1)
+    orders, qualities, sizes = [], [], []
+    for rows, scores, reference in zip(candidates.tokens.tolist(), candidates.scores.tolist(), references, strict=True):
+        distinct: dict[str, int] = {}
+        for index, (row, score) in enumerate(zip(rows, scores, strict=True)):
+            if isfinite(score):
+                distinct.setdefault(detokenize(row), index)
+        values = judge(list(distinct), reference) if distinct else []
+        pairs = sorted(zip(values, distinct.values(), strict=True), key=lambda pair: -pair[0])
+        sizes.append(len(pairs))
+        pairs += [(0.0, 0)] * (count - len(pairs))
+        qualities.append([value for value, _ in pairs])
+        orders.append([index for _, index in pairs])
+
+    device = candidates.tokens.device
+    present = (torch.arange(count) < torch.tensor(sizes)[:, None]).to(device)
+    tokens = candidates.tokens.take_along_dim(torch.tensor(orders, device=device)[:, :, None], 1)
+    quality = torch.tensor(qualities, dtype=torch.float64, device=device)
+    return Ranked(tokens.masked_fill(~present[:, :, None], PAD), quality, present)

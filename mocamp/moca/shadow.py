@@ -1,0 +1,29 @@
+"""The generator that trails the trained model."""
+
+import torch
+from torch import Tensor
+
+from mocamp.nn.transformer import Transformer
+
+
+class Shadow:
+    """An fp32 moving average of a network, on the same device, without gradients or dropout."""
+
+    def __init__(self, online: Transformer, momentum: float) -> None:
+        self.momentum = momentum
+        self.network = Transformer(online.config).to(next(online.parameters()).device).requires_grad_(False).eval()
+        self.load_state_dict(dict(online.named_parameters()))
+
+    @torch.no_grad()
+    def follow(self, online: Transformer) -> None:
+        """ξ ← m·ξ + (1 − m)·θ. `parameters` yields a tied weight once, so it moves once."""
+        for own, other in zip(self.network.parameters(), online.parameters(), strict=True):
+            own.lerp_(other.float(), 1 - self.momentum)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {name: weight.detach() for name, weight in self.network.named_parameters()}
+
+    @torch.no_grad()
+    def load_state_dict(self, weights: dict[str, Tensor]) -> None:
+        for name, own in self.network.named_parameters():
+            own.copy_(weights[name])

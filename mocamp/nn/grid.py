@@ -1,0 +1,53 @@
+"""Packed rows, and the padded grid that only attention needs."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from mocamp.symbols import PAD
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Where M packed rows lie in G groups of `width` places."""
+
+    groups: int
+    width: int
+    slots: Tensor | None = None  # (M,) each row's place in the flattened grid; None when the rows fill it
+    mask: Tensor | None = None  # (G, 1, 1 or width, keys) the keys that a place may see; None for all
+
+    @classmethod
+    def of(cls, counts: Tensor, device: torch.device) -> "Grid":
+        """Groups that hold `counts` rows each. The counts are on the host, so the device is never awaited."""
+        filled = torch.arange(int(counts.max())) < counts[:, None]
+        if filled.all():
+            return cls(*filled.shape)
+        groups, width = filled.shape
+        return cls(groups, width, filled.flatten().nonzero()[:, 0].to(device), filled[:, None, None].to(device))
+
+    def pad(self, rows: Tensor, value: float = 0) -> Tensor:
+        """(M, ...) -> (G, width, ...)."""
+        if self.slots is not None:
+            rows = rows.new_full((self.groups * self.width, *rows.shape[1:]), value).index_copy_(0, self.slots, rows)
+        return rows.unflatten(0, (self.groups, self.width))
+
+    def pack(self, padded: Tensor) -> Tensor:
+        """(G, width, ...) -> (M, ...)."""
+        rows = padded.flatten(0, 1)
+        return rows if self.slots is None else rows.index_select(0, self.slots)
+
+    def select(self, rows: Tensor) -> "Grid":
+        """The same grid, holding only these rows, in this order."""
+        return replace(self, slots=rows if self.slots is None else self.slots[rows])
+
+    def places(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """Each row's group, and its position there. (M,), (M,)."""
+        slots = torch.arange(self.groups * self.width, device=device) if self.slots is None else self.slots
+        return slots // self.width, slots % self.width
+
+
+def pack_tokens(tokens: Tensor) -> tuple[Tensor, Tensor]:
+    """Strip padding from either side. (B, S) -> the tokens (M,), and their counts on the host (B,)."""
+    real = tokens != PAD
+    return tokens[real], real.sum(1).cpu()

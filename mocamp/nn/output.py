@@ -1,0 +1,87 @@
+"""The output layer, a few rows at a time: logits for a whole batch never exist."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def chunk_rows(vocabulary: int, device: torch.device) -> int:
+    """Enough rows to keep the matrix product efficient, and on a CPU few enough to stay in cache."""
+    return max((2**20 if device.type == "cpu" else 2**26) // vocabulary, 128)
+
+
+def mixed_log_probs(logits: Sequence[Tensor]) -> Tensor:
+    """The log of an ensemble's mean probabilities, in fp32. Each (M, V) -> (M, V)."""
+    each = [scores.log_softmax(-1, dtype=torch.float32) for scores in logits]
+    return each[0] if len(each) == 1 else torch.stack(each).logsumexp(0) - math.log(len(each))
+
+
+def top_k(scores: Tensor, k: int, block: int = 32) -> tuple[Tensor, Tensor]:
+    """`scores.topk(k)`, several times as fast on long rows. (M, V) -> values and columns (M, k).
+
+    The k best lie in the k blocks with the highest maxima, and a plain maximum is vectorised where top-k is not.
+    """
+    rows, columns = scores.shape
+    whole = columns // block * block
+    if whole < 8 * k * block:
+        return scores.topk(k)
+    blocks = scores[:, :whole].unflatten(1, (-1, block)).amax(2).topk(k).indices
+    inside = (blocks[:, :, None] * block + torch.arange(block, device=scores.device)).flatten(1)
+    shortlist = torch.cat([inside, torch.arange(whole, columns, device=scores.device).expand(rows, -1)], 1)
+    values, picks = scores.gather(1, shortlist).topk(k)
+    return values, shortlist.gather(1, picks)
+
+
+def word_log_probs(states: Tensor, weight: Tensor, rows: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
+    """log p(words[i] | states[rows[i]]), and that row's mean log-probability, which label smoothing needs.
+
+    (M, D), (V, D), (P,), (P,) -> (P,), (P,), in fp32. The backward pass computes the logits again.
+    """
+    if torch.is_autocast_enabled(states.device.type):
+        dtype = torch.get_autocast_dtype(states.device.type)
+        states, weight = states.to(dtype), weight.to(dtype)
+    picked, mean = _WordLogProbs.apply(states, weight, rows, words)
+    return picked, mean[rows]
+
+
+def smoothed_loss(picked: Tensor, mean: Tensor, smoothing: float) -> Tensor:
+    """Cross-entropy against a target that spreads `smoothing` evenly over the vocabulary. (P,), (P,) -> (P,)."""
+    return -((1 - smoothing) * picked + smoothing * mean)
+
+
+class _WordLogProbs(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, states: Tensor, weight: Tensor, rows: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
+        ctx.save_for_backward(states, weight, rows, words)
+        size = chunk_rows(len(weight), states.device)
+        picked, means = states.new_zeros(len(rows), dtype=torch.float32), []
+        for index, chunk in enumerate(states.split(size)):
+            if len(chunk):
+                log_probs = mixed_log_probs([chunk @ weight.T])
+                local = (rows - index * size).clamp(0, len(chunk) - 1)
+                picked = torch.where(rows // size == index, log_probs[local, words], picked)
+                means.append(log_probs.mean(1))
+        return picked, torch.cat(means) if means else picked.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        picked, mean = grads
+        states, weight, rows, words = ctx.saved_tensors
+        size = chunk_rows(len(weight), states.device)
+        total = mean.index_add(0, rows, picked)
+        to_states, to_weight = torch.empty_like(states), torch.zeros_like(weight)
+        for start in range(0, len(states), size):
+            part = slice(start, start + size)
+            chunk = states[part]
+            # d log p(w) / d logits = onehot(w) - p, and the mean over w has 1 / V in place of the one-hot.
+            to_logits = (chunk @ weight.T).softmax(-1, dtype=torch.float32)
+            to_logits.mul_(-total[part, None]).add_(mean[part, None] / len(weight))
+            local = (rows - start).clamp(0, len(chunk) - 1)
+            to_logits.index_put_((local, words), picked * (rows // size == start // size), accumulate=True)
+            to_logits = to_logits.to(weight.dtype)
+            torch.mm(to_logits, weight, out=to_states[part])
+            to_weight.addmm_(to_logits.T, chunk)
+        return to_states, to_weight, None, None

@@ -1,0 +1,118 @@
+"""The encoder-decoder network. Its state dict is that of fairseq's `transformer` and `bart`."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from mocamp.nn.attention import Attention, Cache, Memory
+from mocamp.nn.config import StackConfig, TransformerConfig
+from mocamp.nn.grid import Grid, pack_tokens
+from mocamp.nn.layer import Layer
+from mocamp.nn.primitives import Embedding, Linear, Sinusoids, dropout
+from mocamp.symbols import PAD
+
+FIRST_POSITION = PAD + 1  # fairseq numbers positions from the one after the padding id
+
+
+class Stack(nn.Module):
+    """An encoder, or with `source_width` a decoder."""
+
+    def __init__(self, config: StackConfig, source_width: int | None = None) -> None:
+        super().__init__()
+        self.config, width = config, config.width
+        self.register_buffer("version", torch.tensor([3.0]))  # without it, stock fairseq drops the final norm
+        self.embed_tokens = Embedding(config.vocabulary, width, PAD)
+        positions = FIRST_POSITION + config.max_positions
+        self.embed_positions = (
+            Embedding(positions, width, PAD) if config.learned_positions else Sinusoids(positions, width)
+        )
+        self.layernorm_embedding = nn.LayerNorm(width) if config.normalize_embedding else nn.Identity()
+        self.layers = nn.ModuleList(Layer(config, source_width) for _ in range(config.layers))
+        self.layer_norm = nn.LayerNorm(width) if config.final_norm else nn.Identity()
+
+    def forward(
+        self,
+        vectors: Tensor,
+        positions: Tensor,
+        grid: Grid,
+        *,
+        by_source: Grid | None = None,
+        source: Sequence[Memory] | None = None,
+        caches: Sequence[Cache] | None = None,
+        wanted: Tensor | None = None,
+    ) -> Tensor:
+        """Token vectors (M, D) at positions (M,) -> states (M, D), or those of the `wanted` rows.
+
+        `grid` groups the rows that see each other. `by_source` groups those that share a source, if that differs.
+        """
+        scale = self.config.width**0.5 if self.config.scale_embedding else 1.0
+        x = torch.add(self.embed_positions(positions + FIRST_POSITION), vectors, alpha=scale)
+        x = dropout(self.layernorm_embedding(x), self.config.dropout, self.training)
+        recompute = self.config.checkpoint_activations and torch.is_grad_enabled()
+        for index, layer in enumerate(self.layers):
+            context = (
+                grid,
+                by_source or grid,
+                source[index] if source else None,
+                caches[index] if caches else None,
+                wanted if index == self.config.layers - 1 else None,
+            )
+            x = checkpoint(layer, x, *context, use_reentrant=False) if recompute else layer(x, *context)
+        return self.layer_norm(x)
+
+
+class Decoder(Stack):
+    def __init__(self, config: StackConfig, source_width: int) -> None:
+        super().__init__(config, source_width)
+        self.output_projection = Linear(config.width, config.vocabulary, bias=False)
+
+    def memorize(self, states: Tensor, grid: Grid) -> list[Memory]:
+        """Each layer's source keys and values, for all candidates, passes and steps to share."""
+        return [layer.encoder_attn.memorize(states, grid) for layer in self.layers]  # type: ignore[union-attr,operator]
+
+
+class Transformer(nn.Module):
+    """Its weights are undefined until `initialize` or `load_state_dict`."""
+
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.encoder = Stack(config.encoder)
+        self.decoder = Decoder(config.decoder, config.encoder.width)
+        if config.share_input_embeddings:
+            self.decoder.embed_tokens = self.encoder.embed_tokens
+        if config.share_output_embeddings:
+            self.decoder.output_projection.weight = self.decoder.embed_tokens.weight
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The most tokens in a source and in a target, counting EOS."""
+        return self.config.encoder.max_positions, self.config.decoder.max_positions
+
+    def encode(self, source: Tensor) -> list[Memory]:
+        """Padded sources (B, S) -> what each decoder layer attends to."""
+        tokens, counts = pack_tokens(source)
+        grid = Grid.of(counts, source.device)
+        states = self.encoder(self.encoder.embed_tokens(tokens), grid.places(source.device)[1], grid)
+        return self.decoder.memorize(states, grid)
+
+    @torch.no_grad()
+    def initialize(self, std: float | None = None) -> None:
+        """Draw the weights from N(0, std) as BERT does, or without `std` at fairseq's width-aware scales."""
+        modules = list(self.modules())
+        for module in modules:
+            if isinstance(module, Linear | Embedding):
+                fan_in = module.weight.size(1)
+                table = isinstance(module, Embedding) or module.bias is None
+                module.weight.normal_(std=std or (fan_in if table else 3 * fan_in) ** -0.5)
+            if isinstance(module, Linear) and module.bias is not None:
+                module.bias.zero_()
+        for module in modules:
+            if isinstance(module, Embedding):
+                module.weight[PAD] = 0
+            elif isinstance(module, Attention) and std is None:
+                nn.init.xavier_uniform_(module.out_proj.weight)
+                for projection in (module.q_proj, module.k_proj, module.v_proj):
+                    nn.init.xavier_uniform_(projection.weight, gain=0.5**0.5)

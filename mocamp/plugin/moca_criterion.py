@@ -1,0 +1,62 @@
+"""`--criterion moca`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fairseq.criterions import register_criterion
+from fairseq.dataclass import ChoiceEnum
+
+from mocamp.decoding import check_range
+from mocamp.moca.loss import Objective, moca_losses
+from mocamp.plugin.compat import one_line_errors, option
+from mocamp.plugin.criterion import Logs, SmoothingConfig, SummingCriterion, log_mean, report
+
+PositionWeights = ChoiceEnum(["constant", "late"])
+
+
+@dataclass
+class MocaCriterionConfig(SmoothingConfig):
+    moca_margin: float = option(0.01, "λ: the score gap wanted for each step in rank")
+    moca_length_exponent: float = option(1.0, "α: a score is the log-probability over length to this power")
+    moca_likelihood_weight: float = option(1.0, "β: the weight of the reference's loss per token")
+    moca_position_weights: PositionWeights = option("constant", "γ: late puts most weight on the last tokens")  # type: ignore[valid-type]
+
+
+@register_criterion("moca", dataclass=MocaCriterionConfig)
+class MocaCriterion(SummingCriterion):
+    @one_line_errors()
+    def __init__(self, cfg: Any, task: Any) -> None:
+        super().__init__(cfg, task)
+        check_range("--moca-margin", cfg.moca_margin, 0.0, 100.0)
+        check_range("--moca-length-exponent", cfg.moca_length_exponent, 0.0, 10.0)
+        check_range("--moca-likelihood-weight", cfg.moca_likelihood_weight, 0.0, 1e6)
+        self.objective = Objective(
+            margin=cfg.moca_margin,
+            length_exponent=cfg.moca_length_exponent,
+            likelihood_weight=cfg.moca_likelihood_weight,
+            late_weights=str(cfg.moca_position_weights) == "late",
+            smoothing=cfg.label_smoothing,
+        )
+
+    def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> tuple[Any, int, dict[str, Any]]:
+        ranked = self.task.candidates(model, sample)
+        losses = model(moca_losses, sample["net_input"]["src_tokens"], sample["target"], ranked, self.objective)
+        distinct = ranked.present.sum(1)
+        return report(
+            sample,
+            losses.total,
+            sample["nsentences"],
+            rank_loss=losses.ranking,
+            likelihood_loss=losses.likelihood,
+            best_candidate=ranked.quality[:, 0].sum(),
+            mean_candidate=(ranked.quality.sum(1) / distinct.clamp(min=1)).sum(),
+            distinct=distinct.sum(),
+            pairs=losses.pairs,
+            pair_accuracy=losses.right_pairs,
+        )
+
+    @classmethod
+    def reduce_metrics(cls, logs: Logs) -> None:
+        for key in ("loss", "rank_loss", "likelihood_loss", "best_candidate", "mean_candidate", "distinct"):
+            log_mean(logs, key, "nsentences")
+        log_mean(logs, "pair_accuracy", "pairs", 100)

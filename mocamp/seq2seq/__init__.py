@@ -1,0 +1,1 @@
+"""Autoregressive Transformers and BART: beam search, and scoring many sequences through their prefix tree."""

@@ -1,0 +1,68 @@
+"""Token log-probabilities of several targets for each source, computing every shared prefix once."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mocamp.nn.candidates import Candidates
+from mocamp.nn.grid import Grid
+from mocamp.nn.output import word_log_probs
+from mocamp.nn.transformer import Transformer
+from mocamp.symbols import EOS, PAD
+
+
+class PrefixTree(NamedTuple):
+    """The distinct prefixes of each source's targets, as M packed decoder inputs."""
+
+    tokens: Tensor  # (M,) a prefix's last token
+    positions: Tensor  # (M,)
+    grid: Grid  # grouped by source; a node sees itself and its ancestors
+    nodes: Tensor  # (B, K, N) the node that predicts each target token
+
+
+def prefix_tree(targets: Tensor) -> PrefixTree:
+    """Targets (B, K, N), padded on the right."""
+    device, (_, count, length) = targets.device, targets.shape
+    real = targets != PAD
+    inputs = F.pad(targets[:, :, :-1], (1, 0), value=EOS).masked_fill(~real, PAD)
+    same_prefix = (inputs[:, :, None] == inputs[:, None]).cumprod(3, dtype=torch.uint8)
+    first = same_prefix.argmax(2)  # (B, K, N) the first target that has this prefix
+    is_node = real & (first == torch.arange(count, device=device)[:, None])
+    local = (is_node.flatten(1).cumsum(1) - 1).view_as(targets).gather(1, first)
+
+    sizes = is_node.sum((1, 2))
+    grid = Grid.of(sizes.cpu(), device)
+    source, target, position = is_node.nonzero(as_tuple=True)
+    ancestors = local[source, target].gather(1, torch.arange(length, device=device).minimum(position[:, None]))
+    sees = torch.zeros(len(source), grid.width, dtype=torch.bool, device=device).scatter_(1, ancestors, True)
+    return PrefixTree(
+        tokens=inputs[source, target, position],
+        positions=position,
+        grid=replace(grid, mask=grid.pad(sees, True)[:, None]),
+        nodes=local + (sizes.cumsum(0) - sizes)[:, None, None],
+    )
+
+
+def token_log_probs(network: Transformer, source: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """log p(y_t | y_<t, X), and the mean over the vocabulary there. (B, S), (B, K, N) -> (B, K, N) twice.
+
+    Both are zero at padding.
+    """
+    tree, decoder, real = prefix_tree(targets), network.decoder, targets != PAD
+    states = decoder(decoder.embed_tokens(tree.tokens), tree.positions, tree.grid, source=network.encode(source))
+    picked, mean = word_log_probs(states, decoder.output_projection.weight, tree.nodes[real], targets[real])
+    zeros = picked.new_zeros(targets.shape)
+    return zeros.masked_scatter(real, picked), zeros.masked_scatter(real, mean)
+
+
+@torch.no_grad()
+def rerank(network: Transformer, source: Tensor, candidates: Candidates) -> Candidates:
+    """Order candidates by their mean token log-probability under `network`."""
+    log_probs, _ = token_log_probs(network, source, candidates.tokens)
+    scores = log_probs.sum(2) / (candidates.tokens != PAD).sum(2)
+    return replace(
+        candidates, log_probs=log_probs, scores=scores.where(candidates.scores.isfinite(), -torch.inf)
+    ).ranked()

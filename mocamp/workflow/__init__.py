@@ -1,0 +1,1 @@
+"""The steps around training: one module for each `mocamp` command, and the Python API."""

@@ -1,0 +1,80 @@
+"""`mocamp average`: the mean of several checkpoints' weights."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from mocamp.decoding import check_range
+from mocamp.errors import InputError
+from mocamp.formats.architecture import STRUCTURE
+from mocamp.formats.atomic import new_file
+from mocamp.formats.checkpoint import read_checkpoint, section, weights_only, write_checkpoint
+
+logger = logging.getLogger(__name__)
+
+
+def average(paths: Sequence[Path], out: Path, *, best: int | None = None, overwrite: bool = False) -> None:
+    with new_file(out, overwrite=overwrite) as scratch:
+        if len(paths) == 1 and paths[0].is_dir():
+            if best is None:
+                raise InputError(f"{paths[0]} is a folder; add --best N, or name the checkpoints")
+            paths = best_checkpoints(paths[0], best)
+        elif best is not None:
+            raise InputError("--best takes one run's folder, not checkpoints")
+        first, *others = states = [read_checkpoint(path) for path in paths]
+        for path, other in zip(paths[1:], others, strict=True):
+            if _identity(other) != _identity(first):
+                raise InputError(f"{path} and {paths[0]} differ in architecture or dictionary; average one run's files")
+        means: dict[tuple[int, torch.Size], torch.Tensor] = {}  # by address, so that tied weights are stored once
+        weights = {}
+        for key, value in first["model"].items():
+            if value.is_floating_point() and (place := (value.data_ptr(), value.shape)) not in means:
+                total = torch.stack([state["model"][key] for state in states]).sum(0, dtype=torch.float64)
+                means[place] = (total / len(states)).to(value.dtype)
+            weights[key] = means[place] if value.is_floating_point() else value
+        write_checkpoint(weights_only({**first, "model": weights}), scratch)
+    logger.info(f"wrote {out}: the mean of {', '.join(path.name for path in paths)}")
+
+
+def _identity(state: dict) -> tuple:
+    """What must be equal: the architecture, the shapes, and whole-number entries such as dictionary fingerprints."""
+    arguments = section(state, "model")
+    tensors = {
+        key: value.shape if value.is_floating_point() else value.tolist() for key, value in state["model"].items()
+    }
+    return tensors, [arguments.get(name) or None for name in STRUCTURE]
+
+
+def best_checkpoints(run: Path, count: int) -> list[Path]:
+    """The best by their validation scores, each update once."""
+    check_range("--best", count, 1, 1000)
+    scored, newest = {}, {}
+    for path in sorted(run.glob("checkpoint*.pt")):
+        state = read_checkpoint(path)
+        if (score := state.get("extra_state", {}).get("val_loss")) is not None:
+            updates = state["optimizer_history"][-1]["num_updates"]
+            scored[updates] = (float(score), path)
+            newest = state if updates == max(scored) else newest
+    if not scored:
+        raise InputError(f"{run} has no checkpoint with a validation score; name the checkpoints to average")
+    settings = section(newest, "checkpoint")
+    ranked = sorted(scored.values(), reverse=bool(settings["maximize_best_checkpoint_metric"]))
+    if len(ranked) < count or (count > 1 and not _kept_the_best(run, settings, newest, count)):
+        logger.warning(
+            f"{run} holds {len(ranked)} scored checkpoints, and some of the run's best {count} may no longer be on "
+            f"disk; averaging the best {min(count, len(ranked))} left. Train with --keep-best-checkpoints {count}"
+        )
+    return [path for _, path in ranked[:count]]
+
+
+def _kept_the_best(run: Path, settings: dict, newest: dict, count: int) -> bool:
+    """Whether the run kept its best by name, or still has all that it ever saved."""
+    if settings["keep_best_checkpoints"] >= count and len(list(run.glob("checkpoint.best_*.pt"))) >= count:
+        return True
+    updates, place = newest["optimizer_history"][-1]["num_updates"], newest["extra_state"]["train_iterator"]
+    epochs = range(settings["save_interval"], place["epoch"], settings["save_interval"])
+    interval = settings["save_interval_updates"]
+    all_updates = not interval or not 0 < settings["keep_interval_updates"] < updates // interval
+    return all_updates and all((run / f"checkpoint{epoch}.pt").exists() for epoch in epochs)

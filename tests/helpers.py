@@ -1,0 +1,97 @@
+"""Small random networks and batches."""
+
+import json
+from argparse import Namespace
+from types import SimpleNamespace
+
+import pytest
+import torch
+from fairseq.data import Dictionary
+from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_REGISTRY
+from torch.nn.utils.rnn import pad_sequence
+
+from mocamp.formats.architecture import network_class, network_config
+from mocamp.formats.checkpoint import load_weights
+from mocamp.symbols import EOS, PAD
+
+VOCABULARY = 24
+SMALL = {
+    f"{side}_{name}": value
+    for side in ("encoder", "decoder")
+    for name, value in {"embed_dim": 16, "ffn_embed_dim": 24, "layers": 2, "attention_heads": 2}.items()
+}
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+def scramble(module, seed):
+    """Weights large and varied enough that every input matters, and that near-ties are rare."""
+    torch.manual_seed(seed)
+    with torch.no_grad():
+        for name, weight in module.named_parameters():
+            spread = (
+                0.04 if name.endswith("bias") else 0.12 if name.endswith(("out_proj.weight", "fc2.weight")) else 0.3
+            )
+            weight.normal_(1.0 if "norm" in name and name.endswith("weight") else 0.0, spread)
+    return module.eval()
+
+
+def random_network(arch="cmlm_tiny", seed=0, vocabulary=VOCABULARY, **arguments):
+    arguments = {"arch": arch, "max_target_positions": 14, **SMALL, **arguments}
+    return scramble(network_class(arguments)(network_config(arguments, vocabulary, vocabulary)), seed)
+
+
+def dictionary(size=VOCABULARY):
+    symbols = Dictionary()
+    for index in range(size - len(symbols)):
+        symbols.add_symbol(f"w{index}")
+    return symbols
+
+
+def stock_and_ours(arch="transformer", seed=0, **arguments):
+    """One of fairseq's own models, and our network with its weights."""
+    args = Namespace(arch=arch, task="translation", **{"max_target_positions": 64, **SMALL, **arguments})
+    ARCH_CONFIG_REGISTRY[arch](args)
+    symbols = dictionary()
+    task = SimpleNamespace(source_dictionary=symbols, target_dictionary=symbols)
+    stock = scramble(ARCH_MODEL_REGISTRY[arch].build_model(args, task), seed)
+    ours = network_class(vars(args))(network_config(vars(args), VOCABULARY, VOCABULARY))
+    load_weights(ours, stock.state_dict(), torch.zeros(2), "stock")
+    return stock, ours.eval()
+
+
+def random_rows(draws, count, shortest=0, longest=9, vocabulary=VOCABULARY):
+    sizes = (draws.randint(shortest, longest) for _ in range(count))
+    return [[*(draws.randrange(4, vocabulary) for _ in range(size)), EOS] for size in sizes]
+
+
+def batch(rows, side="right"):
+    return pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=PAD, padding_side=side)
+
+
+def found(candidates, source):
+    """One source's candidates as (tokens, score)."""
+    pairs = zip(candidates.tokens[source].tolist(), candidates.scores[source].tolist(), strict=True)
+    return [([token for token in tokens if token != PAD], score) for tokens, score in pairs if score > -torch.inf]
+
+
+def assert_same_candidates(ours, expected):
+    assert [tokens for tokens, _ in ours] == [tokens for tokens, _ in expected]
+    assert [score for _, score in ours] == pytest.approx([score for _, score in expected], abs=1e-4)
+
+
+def assert_same_gradients(first, second):
+    others = dict(second.named_parameters())
+    for name, weight in first.named_parameters():
+        torch.testing.assert_close(weight.grad, others[name].grad, atol=2e-4, rtol=1e-3, msg=name)
+
+
+def logged(outcome, tag):
+    """The records of a `--log-format json` run, such as each validation's."""
+    lines = (line.partition(f"| {tag} | ")[2] for line in (outcome.out + outcome.err).splitlines())
+    records = [json.loads(line) for line in lines if line.startswith("{")]
+    return [{key.removeprefix(f"{tag}_"): float(value) for key, value in record.items()} for record in records]
+
+
+def write_lines(path, lines):
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return path
