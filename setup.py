@@ -35,7 +35,8 @@ setup(
     extras_require={
         "hf": ["transformers>=4.56"],
         "bpe": ["subword-nmt", "sacremoses"],
-        "dev": ["build", "mypy", "pytest", "pytest-xdist", "ruff"],
+        "recipes": ["datasets", "py7zr"],
+        "dev": ["build", "mypy", "py7zr", "pytest", "pytest-xdist", "ruff"],
     },
     entry_points={"console_scripts": ["mocamp = mocamp.cli.main:main"]},
 )

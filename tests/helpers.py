@@ -11,7 +11,7 @@ from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_REGISTRY
 from torch.nn.utils.rnn import pad_sequence
 
 from mocamp.formats.architecture import network_class, network_config
-from mocamp.formats.checkpoint import load_weights
+from mocamp.formats.checkpoint import load_weights, read_checkpoint
 from mocamp.symbols import EOS, PAD
 
 VOCABULARY = 24
@@ -20,6 +20,12 @@ SMALL = {
     for side in ("encoder", "decoder")
     for name, value in {"embed_dim": 16, "ffn_embed_dim": 24, "layers": 2, "attention_heads": 2}.items()
 }
+_SIZES = "--encoder-layers 1 --decoder-layers 2 --encoder-embed-dim 48 --encoder-ffn-embed-dim 64 --dropout 0"
+TINY_CMLM = f"--task cmlm --criterion cmlm --arch cmlm_tiny {_SIZES} --max-tokens 512"
+TEACHER = (
+    f"--arch transformer {_SIZES} --encoder-attention-heads 4 --decoder-attention-heads 4 --share-all-embeddings "
+    "--encoder-normalize-before --decoder-normalize-before --max-tokens 512"
+)
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
@@ -85,9 +91,17 @@ def assert_same_gradients(first, second):
         torch.testing.assert_close(weight.grad, others[name].grad, atol=2e-4, rtol=1e-3, msg=name)
 
 
-def logged(outcome, tag):
+def weights(path):
+    return read_checkpoint(path)["model"]
+
+
+def read_lines(path):
+    return path.read_text(encoding="utf-8").split("\n")[:-1]
+
+
+def logged(log, tag):
     """The records of a `--log-format json` run, such as each validation's."""
-    lines = (line.partition(f"| {tag} | ")[2] for line in (outcome.out + outcome.err).splitlines())
+    lines = (line.partition(f"| {tag} | ")[2] for line in log.splitlines())
     records = [json.loads(line) for line in lines if line.startswith("{")]
     return [{key.removeprefix(f"{tag}_"): float(value) for key, value in record.items()} for record in records]
 

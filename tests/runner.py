@@ -20,6 +20,10 @@ class Outcome:
     out: str
     err: str
 
+    @property
+    def log(self):
+        return self.out + self.err
+
     def lines(self, kind):
         """fairseq's `H-`, `P-` or other lines, as {id: [fields, ...]}."""
         found = {}
@@ -48,6 +52,7 @@ def _main(module, function, argv, folder):
     for descriptor, name in enumerate(("in", "out", "err")):
         os.dup2(os.open(folder / name, os.O_RDWR), descriptor)
     sys.stdin, sys.argv = open(0, closefd=False, encoding="utf-8"), argv  # noqa: SIM115
+    multiprocessing.set_start_method("fork", force=True)  # as in a process started from a shell
     atexit._clear()
     import logging
 
@@ -74,10 +79,10 @@ def _run(module, function, words, stdin, check):
     return outcome
 
 
-def fairseq(command, *words, stdin="", check=True, plugin=True):
+def fairseq(command, *words, stdin="", check=True, plugin=True, cpu=True):
     """`fairseq-COMMAND`. Strings are split as a shell would, and paths are passed whole."""
     extra = ["--user-dir", ROOT / "mocamp"] if plugin is True else ["--user-dir", plugin] if plugin else []
-    workers = [] if command == "preprocess" else ["--num-workers 0 --log-format json --cpu"]
+    workers = [] if command == "preprocess" else ["--num-workers 0 --log-format json", "--cpu" * cpu]
     return _run(f"fairseq_cli.{command}", "cli_main", [words[0], *extra, *workers, *words[1:]], stdin, check)
 
 

@@ -93,13 +93,14 @@ def load_weights(network: Transformer, weights: Mapping[str, Tensor], fingerprin
     torch.nn.Module.load_state_dict(network, weights)
 
 
-def load_network(state: Checkpoint, folder: Folder, name: str) -> Transformer:
+def load_network(state: Checkpoint, folder: Folder, path: Path) -> Transformer:
     """The checkpoint's network for the folder's dictionaries, ready to decode."""
+    folder.check_dictionaries(state, path)
     arguments = section(state, "model")
     network = network_class(arguments)(
         network_config(arguments, len(folder.source.symbols), len(folder.target.symbols))
     )
-    load_weights(network, state["model"], torch.tensor(folder.fingerprints), name)
+    load_weights(network, state["model"], torch.tensor(folder.fingerprints), str(path))
     return network.requires_grad_(False).eval()
 
 
@@ -115,15 +116,21 @@ def weights_only(state: Checkpoint) -> Checkpoint:
     }
 
 
-def portable(arguments: Mapping[str, Any], weights: Mapping[str, Tensor], languages: tuple[str, str]) -> Checkpoint:
+def portable(arguments: Mapping[str, Any], network: Transformer, folder: Folder) -> Checkpoint:
     """A checkpoint for sharing: the architecture and the weights, and nothing of the run that made them.
 
     Stock architectures name a stock task, so that fairseq opens them without this plugin.
     """
     task, criterion = _TASKS[network_class(arguments)]
     kept = {name: arguments[name] for name in (*STRUCTURE, *DROPOUTS) if arguments.get(name) is not None}
-    kept.update(task=task, criterion=criterion, data=".", source_lang=languages[0], target_lang=languages[1])
-    return weights_only({"args": argparse.Namespace(arch=architecture_name(arguments), **kept), "model": dict(weights)})
+    kept.update(
+        task=task, criterion=criterion, data=".", source_lang=folder.source_lang, target_lang=folder.target_lang
+    )
+    weights = dict(network.state_dict())
+    if isinstance(network, Cmlm):
+        weights[FINGERPRINTS] = torch.tensor(folder.fingerprints)
+    args = argparse.Namespace(arch=architecture_name(arguments), **kept)
+    return weights_only({"args": args, "model": weights, "task_state": {"fingerprints": folder.fingerprints}})
 
 
 def write_checkpoint(state: Checkpoint, path: Path) -> None:

@@ -61,15 +61,15 @@ class Folder:
         ours = checkpoint.name == WEIGHTS_FILE and (checkpoint.parent / SETTINGS_FILE).exists()
         return cls.open(checkpoint.parent) if ours else None
 
-    @property
+    @cached_property
     def fingerprints(self) -> list[int]:
         return [fingerprint(self.source.symbols), fingerprint(self.target.symbols)]
 
     def check_dictionaries(self, state: Mapping[str, Any], checkpoint: Path) -> None:
         """Refuse a checkpoint whose task state, or whose model folder, shows other dictionaries."""
-        home = self.beside(checkpoint)
-        theirs = home.fingerprints if home else state.get("fingerprints", self.fingerprints)
-        if theirs != self.fingerprints:
+        home, ours = self.beside(checkpoint), self.fingerprints
+        recorded = (state.get("task_state") or {}).get("fingerprints", ours)
+        if recorded != ours or (home and home.path != self.path and home.fingerprints != ours):
             raise InputError(
                 f"{checkpoint} was trained with another dictionary than that of {self.path}; "
                 "use its own data, or prepare with --tokenizer-from"

@@ -102,9 +102,7 @@ class MocaTask(Seq2seqTask):
     def metric_names(self) -> list[str]:
         name = self.cfg.moca_metric
         if self.from_checkpoint and name not in METRICS and not any(word.endswith(name) for word in sys.argv):
-            raise InputError(
-                f"the checkpoint asks to import {name}; if you trust it, add --task moca --moca-metric {name}"
-            )
+            raise InputError(f"the checkpoint asks to import {name}; if you trust it, add --moca-metric {name}")
         return list(dict.fromkeys([name, *super().metric_names()]))
 
     def metric_options(self) -> MetricOptions:

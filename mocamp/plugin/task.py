@@ -73,7 +73,7 @@ class TextTask(TranslationTask):
         if hasattr(args, "beam"):
             cls.read_options(Decoding(), vars(args))
         for path in checkpoints_named(args):
-            open_folder(args).check_dictionaries(read_checkpoint(path).get("task_state") or {}, path)
+            open_folder(args).check_dictionaries(read_checkpoint(path), path)
         if not is_training(args):
             return
         if args.criterion != cls.name:

@@ -4,12 +4,10 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 from mocamp.errors import InputError
 from mocamp.formats.atomic import new_folder
+from mocamp.formats.binarized import Binarized
 from mocamp.formats.checkpoint import (
-    FINGERPRINTS,
     Checkpoint,
     load_network,
     portable,
@@ -21,6 +19,7 @@ from mocamp.formats.folder import MODEL_FILES, SETTINGS_FILE, WEIGHTS_FILE, Fold
 from mocamp.formats.generation import from_fairseq, parse_eval_arguments
 from mocamp.formats.tokenizers import SPACE_MARK, SentencePiece, SubwordNmt
 from mocamp.nn.transformer import Transformer
+from mocamp.symbols import UNK
 
 logger = logging.getLogger(__name__)
 
@@ -37,12 +36,13 @@ def open_trained(checkpoint: Path, data: Path | None) -> tuple[Checkpoint, Trans
     if data is None and home is None:
         raise InputError(f"{checkpoint} needs its dictionaries; add --data with the folder that it was trained on")
     task = section(state, "task")
-    folder = Folder.open(data or checkpoint.parent)
-    trained = (task.get("source_lang"), task.get("target_lang"))
-    if home is None and trained == (folder.target_lang, folder.source_lang):  # fairseq reads a folder both ways
+    path, trained = data or checkpoint.parent, (str(task.get("source_lang")), str(task.get("target_lang")))
+    # A plain folder may hold several language pairs, either way round, or nothing but dictionaries.
+    plain = not (path / SETTINGS_FILE).exists() and all((path / f"dict.{lang}.txt").exists() for lang in trained)
+    folder = Folder.open(path, trained if plain else None)
+    if home is None and trained == (folder.target_lang, folder.source_lang):
         folder = replace(folder, source_lang=folder.target_lang, target_lang=folder.source_lang)
-    folder.check_dictionaries(state.get("task_state") or {}, checkpoint)
-    network = load_network(state, folder, str(checkpoint))
+    network = load_network(state, folder, checkpoint)
     validated = from_fairseq(parse_eval_arguments(task.get("eval_bleu_args")))
     return state, network, replace(folder, decoding={**folder.decoding, **(home.decoding if home else {}), **validated})
 
@@ -71,11 +71,7 @@ def export(
 
 
 def write_model(path: Path, arguments: dict, network: Transformer, folder: Folder) -> None:
-    weights = network.state_dict()
-    state = portable(arguments, weights, (folder.source_lang, folder.target_lang))
-    if state["args"].task == "cmlm":
-        state["model"][FINGERPRINTS] = torch.tensor(folder.fingerprints)
-    write_checkpoint(state, path / WEIGHTS_FILE)
+    write_checkpoint(portable(arguments, network, folder), path / WEIGHTS_FILE)
     folder.save(path)
 
 
@@ -87,7 +83,18 @@ def _check_tokenizer(folder: Folder) -> None:
         raise InputError(
             f"{folder.path} has subwords but no {SETTINGS_FILE} to name their tokenizer; add {needed} FILE"
         )
-    if folder.tokenizer_path is not None and source.coverage() < 0.9:
+    if folder.tokenizer_path is not None and (source.coverage() < 0.9 or _new_unknowns(folder) > 0.05):
         raise InputError(
             f"{folder.tokenizer_path} does not match {folder.path}'s dictionary; give the one that made it"
         )
+
+
+def _new_unknowns(folder: Folder) -> float:
+    """The share of validation tokens that become unknown when the tokenizer splits their text again."""
+    prefix, source = folder.binarized("valid", folder.source_lang), folder.source
+    if not Path(f"{prefix}.idx").exists():
+        return 0.0
+    rows = Binarized(prefix)
+    texts = [source.decode(rows[index]) for index in range(min(len(rows), 200)) if UNK not in rows[index]]
+    again = [index for row in source.encode(texts) for index in row]
+    return again.count(UNK) / max(len(again), 1)

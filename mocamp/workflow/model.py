@@ -50,7 +50,7 @@ class Model:
         if not (path / SETTINGS_FILE).is_file():
             raise InputError(f"{path} is not a model folder; make one with mocamp export or mocamp import")
         folder, weights = Folder.open(path), path / WEIGHTS_FILE
-        network = load_network(read_checkpoint(weights), folder, str(weights))
+        network = load_network(read_checkpoint(weights), folder, weights)
         return cls(network.to(choose_device(device)), folder)
 
     @property

@@ -1,0 +1,106 @@
+"""Whole commands, start-up included: time against the stock tools, and memory against the number of lines."""
+
+import argparse
+import os
+import sys
+import tempfile
+from itertools import cycle, islice
+from pathlib import Path
+from statistics import median
+
+from benchmarks.harness import machine, print_table, time_command
+
+import mocamp
+from mocamp.formats.text import read_pairs
+
+
+def write(path: Path, lines: object) -> Path:
+    with open(path, "w", encoding="utf-8") as file:
+        file.writelines(f"{line}\n" for line in lines)
+    return path
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path, help="a CMLM's folder")
+    parser.add_argument("data", type=Path, help="its data folder, with a test split")
+    parser.add_argument("--lines", type=int, nargs="*", default=[100_000, 1_000_000], help="for the memory table")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    sources, targets = zip(*read_pairs([args.data / "test.jsonl"], ("source", "target")), strict=True)
+
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        source, reference = write(scratch / "source", sources), write(scratch / "reference", targets)
+        out, generate = scratch / "out", ["mocamp", "generate", args.model, "--input"]
+        score = ["mocamp", "score", "--hyp", out, "--ref", reference, "--metric"]
+        setting = ["--iter-decode-max-iter", 4, "--iter-decode-with-beam", 2, "--post-process", "sentencepiece"]
+        plugin = ["--user-dir", mocamp.__path__[0], "--task", "cmlm", "--path", args.model / "model.pt"]
+        rouge = [f"--target_filepattern={reference}", f"--prediction_filepattern={out}", f"--output_filename={out}.csv"]
+        commands = {
+            "mocamp --help": ["mocamp", "--help"],
+            "mocamp generate, 1 line": [*generate, write(scratch / "one", sources[:1])],
+            "mocamp generate, T=4, ℓ=2": [
+                *generate,
+                source,
+                "--output",
+                out,
+                "--overwrite",
+                "--passes",
+                4,
+                "--lengths",
+                2,
+            ],
+            "fairseq-generate --task cmlm, the same": ["fairseq-generate", args.data, *plugin, *setting],
+            "mocamp score, BLEU and chrF": [*score, "bleu", "chrf"],
+            "sacrebleu, the same": ["sacrebleu", reference, "-i", out, "-m", "bleu", "chrf"],
+            "mocamp score, ROUGE": [*score, "rouge", "--language", "en"],
+            "rouge-score, the same": [
+                sys.executable,
+                "-m",
+                "rouge_score.rouge",
+                *rouge,
+                "--use_stemmer",
+                "--noaggregate",
+                "--rouge_types=rouge1,rouge2,rougeL,rougeLsum",
+            ],
+        }
+        rounds = [[time_command(command) for command in commands.values()] for _ in range(args.rounds)]
+        if rounds:
+            print(f"{machine(os.cpu_count() or 1)}. {len(sources):,} lines, the median of {args.rounds} runs.\n")
+            rows = [
+                [label, f"{median(seconds for seconds, _ in runs):.2f}", f"{runs[-1][1]:.0f}"]
+                for label, runs in zip(commands, zip(*rounds, strict=True), strict=True)
+            ]
+            print_table(["Command", "Seconds", "Peak MB"], rows)
+
+        rows = []
+        for count in args.lines:
+            big = [
+                write(scratch / f"big{side}", islice(cycle(texts), count))
+                for side, texts in enumerate((sources, targets))
+            ]
+            prepare = [
+                "mocamp",
+                "prepare",
+                "--train",
+                *big,
+                "--valid",
+                source,
+                reference,
+                "--out",
+                scratch / f"data{count}",
+            ]
+            # The model's work is the same for each window of lines, so keep it small.
+            cheap = [*generate, big[0], "--passes", 1, "--lengths", 1]
+            rows.append(
+                [f"{count:,}", *(f"{value:.0f}" for command in (prepare, cheap) for value in time_command(command))]
+            )
+        if rows:
+            print_table(
+                ["Lines", "prepare, seconds", "prepare, peak MB", "generate, seconds", "generate, peak MB"], rows
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,110 @@
+"""The decoding contenders. Each turns a model folder into `decode(rows of ids, lengths or None) -> rows of ids`.
+
+Random weights predict no sensible length, so that workload dictates each sentence's: a CMLM decodes the five
+lengths around it, and a beam search is held to the batch's mean.
+"""
+
+import tempfile
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+import torch
+
+import mocamp
+from mocamp.formats.folder import Folder
+from mocamp.symbols import BOS, PAD
+from mocamp.workflow.batching import decode_rows, padded
+
+Rows = list[list[int]]
+Decode = Callable[[Rows, list[int] | None], Rows]
+
+
+def peaked_at(lengths: list[int], classes: int, device: torch.device) -> torch.Tensor:
+    return -(torch.arange(classes) - torch.tensor(lengths)[:, None]).abs().float().to(device)
+
+
+def ours(path: Path, device: str, settings: dict[str, Any]) -> Decode:
+    model = mocamp.load(path, device=device)
+    decoding = model.decoding(**settings)
+    network = model.network_for(decoding)
+    read = getattr(network, "read", None)
+
+    def decode(rows: Rows, lengths: list[int] | None) -> Rows:
+        fixed = decoding
+        if lengths and read:
+            wanted = {tuple(row): length for row, length in zip(rows, lengths, strict=True)}
+
+            def dictated(source: torch.Tensor) -> tuple:
+                memory, logits = read(source)
+                keys = (tuple(token for token in row if token != PAD) for row in source.tolist())
+                return memory, peaked_at([wanted[key] for key in keys], logits.size(1), logits.device)
+
+            network.read = dictated
+        elif lengths:
+            fixed = decoding.updated(dict.fromkeys(("min_len", "max_len_b"), round(mean(lengths))))
+        return [best.ids for (best,) in decode_rows(network, rows, fixed)]
+
+    return decode
+
+
+def load_stock(path: Path, device: str) -> tuple[Any, Any]:
+    from fairseq.checkpoint_utils import load_model_ensemble_and_task
+
+    import mocamp.plugin  # noqa: F401 - lets torch read the checkpoint
+
+    (model,), cfg, task = load_model_ensemble_and_task([str(path / "model.pt")], {"data": str(path)})
+    return model.to(device), (cfg, task)
+
+
+def stock(path: Path, device: str, options: dict[str, Any]) -> Decode:
+    model, (cfg, task) = load_stock(path, device)
+    model.prepare_for_inference_(cfg)
+    generator = task.build_generator([model], Namespace(**options))
+    is_cmlm = "iter_decode_max_iter" in options
+
+    def decode(rows: Rows, lengths: list[int] | None) -> Rows:
+        if lengths and is_cmlm:
+            model.decoder.forward_length = lambda *_, **__: peaked_at([n + 2 for n in lengths], 256, source.device)
+        elif lengths:
+            generator.min_len = generator.max_len_b = round(mean(lengths))
+        source = padded([[BOS] * is_cmlm + row for row in rows], torch.device(device))
+        sample = {"net_input": {"src_tokens": source, "src_lengths": (source != PAD).sum(1)}}
+        return [found[0]["tokens"].tolist() for found in task.inference_step(generator, [model], sample)]
+
+    return decode
+
+
+def convert_for_ctranslate2(path: Path, out: str) -> None:
+    from ctranslate2.converters import FairseqConverter
+
+    import mocamp.plugin  # noqa: F401
+
+    folder = Folder.open(path)
+    converter = FairseqConverter(str(path / "model.pt"), str(path), folder.source_lang, folder.target_lang)
+    converter.convert(out, quantization="int8", force=True)
+
+
+def ctranslate2(path: Path, device: str, beam: int) -> Decode:
+    import ctranslate2
+
+    folder = Folder.open(path)
+    with tempfile.TemporaryDirectory() as scratch:
+        # Converting needs fairseq and the fp32 weights, which must not count towards this process's memory.
+        helper = torch.multiprocessing.get_context("spawn").Process(
+            target=convert_for_ctranslate2, args=(path, scratch)
+        )
+        helper.start()
+        helper.join()
+        translator = ctranslate2.Translator(scratch, device, compute_type="int8", intra_threads=torch.get_num_threads())
+    ids = {symbol: index for index, symbol in enumerate(folder.target.symbols)}
+
+    def decode(rows: Rows, lengths: list[int] | None) -> Rows:
+        limits = dict.fromkeys(("min_decoding_length", "max_decoding_length"), round(mean(lengths))) if lengths else {}
+        sources = [[folder.source.symbols[index] for index in row[:-1]] for row in rows]
+        results = translator.translate_batch(sources, beam_size=beam, **limits)
+        return [[ids[piece] for piece in result.hypotheses[0]] for result in results]
+
+    return decode

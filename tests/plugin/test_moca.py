@@ -1,0 +1,150 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from fairseq.optim.amp_optimizer import AMPOptimizer
+
+from mocamp.formats.checkpoint import read_checkpoint
+from mocamp.moca.shadow import Shadow
+from mocamp.plugin.moca_task import MocaTask
+from mocamp.plugin.model import FairseqFace
+from tests.helpers import logged, needs_cuda, random_network, scramble, weights
+from tests.runner import fairseq, mocamp
+
+MOCA = (
+    "--task moca --criterion moca --arch transformer --moca-candidates 4 --warmup-updates 1 "
+    """--eval-bleu-args '{"max_len_b": 20}'"""
+)
+
+
+@pytest.fixture
+def calibrate(data, teacher, tmp_path):
+    def run(*flags, name="run", **options):
+        start = ("--finetune-from-model", teacher, "--save-dir", tmp_path / name)
+        return fairseq("train", data, MOCA, "--batch-size 8", *start, *flags, **options)
+
+    return run
+
+
+def shadow(path):
+    return read_checkpoint(path)["task_state"]["shadow"]
+
+
+def test_it_helps_and_the_result_is_a_stock_checkpoint(calibrate, data, raw, stock_plugin, tmp_path):
+    outcome = calibrate("--moca-metric bleu --lr 0.001 --max-update 60 --log-interval 30 --batch-size 16")
+    best = tmp_path / "run/checkpoint_best.pt"
+    state = read_checkpoint(best)["task_state"]
+    assert state["best"] > state["start"] + 1 and "calibration finished" in outcome.log
+    record = logged(outcome.log, "train_inner")[-1]
+    assert record["best_candidate"] > record["mean_candidate"] and 1 < record["distinct"] <= 4
+    assert record["pair_accuracy"] > 50 and record["loss"] > record["likelihood_loss"] > 0 and record["rank_loss"] > 0
+
+    flags = "--gen-subset valid --max-len-b 20 --required-batch-size-multiple 1 --post-process sentencepiece --path"
+    stock = fairseq("generate", data, flags, best, plugin=stock_plugin).texts
+    assert fairseq("generate", data, "--task moca", flags, best).texts == stock
+    report = mocamp("score --json --ref", raw / "valid.xx", stdin="\n".join(stock))
+    assert round(json.loads(report.out)["bleu"], 2) == state["best"]
+
+
+def test_the_shadow_moves_once_for_each_update(calibrate, teacher, tmp_path):
+    keep_all = "--save-interval-updates 1 --keep-interval-updates 9"
+    calibrate("--update-freq 2 --moca-momentum 0.8 --lr 0.01 --max-update 3", keep_all)
+    steps = [weights(tmp_path / f"run/checkpoint_1_{update}.pt") for update in (1, 2, 3)]
+    assert torch.equal(steps[2]["encoder.embed_tokens.weight"], steps[2]["decoder.output_projection.weight"])
+    for name, weight in shadow(tmp_path / "run/checkpoint_last.pt").items():
+        moved = sum(0.2 * 0.8 ** (2 - index) * step[name] for index, step in enumerate(steps))
+        torch.testing.assert_close(weight, 0.8**3 * weights(teacher)[name] + moved)
+    assert not torch.allclose(steps[1]["decoder.layer_norm.bias"], steps[2]["decoder.layer_norm.bias"])
+
+
+def test_an_amp_overflow_leaves_the_shadow_alone():
+    model, task = scramble(FairseqFace(random_network("transformer").config), 0), MocaTask.__new__(MocaTask)
+    task.shadow, optimizer = Shadow(model, 0.0), AMPOptimizer.__new__(AMPOptimizer)
+    optimizer._grad_scaler, optimizer.fp32_optimizer = (
+        torch.amp.GradScaler("cpu"),
+        torch.optim.SGD(model.parameters(), 1),
+    )
+    scramble(model, 1)
+    for factor, moves in ((torch.inf, False), (1.0, True)):
+        model.zero_grad()
+        optimizer.backward(factor * model.encoder.embed_tokens.weight.sum())
+        task.optimizer_step(optimizer, model, 0)
+        assert torch.equal(task.shadow.network.encoder.embed_tokens.weight, model.encoder.embed_tokens.weight) == moves
+
+
+def test_a_resumed_run_equals_an_unbroken_one(calibrate, tmp_path):
+    for name, stops in (("whole", [4]), ("broken", [2, 4])):
+        logs = [calibrate(f"--lr 0.003 --dropout 0.1 --max-update {stop}", name=name).log for stop in stops]
+    assert "the starting model has" in logs[0] and "the starting model has" not in logs[1]
+    for read in (weights, shadow):
+        torch.testing.assert_close(
+            *(read(tmp_path / name / "checkpoint_last.pt") for name in ("whole", "broken")), atol=0, rtol=0
+        )
+
+
+def test_a_wrecked_run_says_so_and_keeps_the_start(calibrate, teacher, tmp_path):
+    outcome = calibrate("--lr 0.3 --moca-likelihood-weight 0 --max-update 3")
+    assert "calibration ended below its start" in outcome.log
+    torch.testing.assert_close(weights(tmp_path / "run/checkpoint_best.pt"), weights(teacher))
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--moca-search diverse --moca-diverse-groups 2 --moca-metric chrf --moca-no-repeat-ngram-size 2",
+        "--moca-search sampling --moca-position-weights late --checkpoint-activations --best-checkpoint-metric rouge1",
+    ],
+)
+def test_other_searches_and_metrics(calibrate, flags):
+    (record,) = logged(calibrate(flags, "--max-update 2").log, "valid")
+    assert record["distinct"] > 1 and record["chrf" if "chrf" in flags else "rouge1"] > 20
+
+
+def test_a_metric_of_ones_own_is_never_imported_on_a_checkpoints_word(calibrate, data, tmp_path):
+    name = "nltk.metrics.distance:jaro_similarity"
+    assert 0.5 < logged(calibrate(f"--moca-metric {name} --max-update 1").log, "valid")[0]["metric"] < 1
+    validate = (data, "--task moca --path", tmp_path / "run/checkpoint_last.pt")
+    assert fairseq("validate", *validate, check=False).refused("if you trust it")
+    assert "metric" in logged(fairseq("validate", *validate, f"--moca-metric {name}").log, "valid")[0]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--moca-momentum 1.5",
+        "--moca-candidates 1",
+        "--moca-metric meteor",
+        "--moca-margin -1",
+        "--moca-diverse-groups 3 --moca-search diverse",
+        "--best-checkpoint-metric loss",
+        "--disable-validation",
+        "--encoder-layers 3",
+    ],
+)
+def test_bad_flags_get_one_line(calibrate, flags):
+    assert calibrate(flags, check=False).refused(flags.split()[0])
+
+
+def test_without_a_start_it_refuses(data, tmp_path):
+    assert fairseq("train", data, MOCA, "--save-dir", tmp_path, check=False).refused("--finetune-from-model")
+
+
+def test_two_ranks_make_the_update_of_one(calibrate, tmp_path):
+    flags = "--lr 0.001 --optimizer sgd --max-update 2 --batch-size-valid 10"
+    one = calibrate(flags, "--update-freq 2")
+    ranks = f"--distributed-world-size 2 --distributed-no-spawn --distributed-init-method file://{tmp_path}/meeting"
+    flags += f" {ranks} --distributed-backend gloo --ddp-backend legacy_ddp --distributed-rank"
+    with ThreadPoolExecutor() as pool:
+        two, _ = pool.map(lambda rank: calibrate(flags, rank, name="two"), range(2))
+    assert "training on 2 devices" in two.log
+    assert logged(two.log, "valid")[0]["rouge"] == logged(one.log, "valid")[0]["rouge"]
+    for read in (weights, shadow):
+        torch.testing.assert_close(*(read(tmp_path / name / "checkpoint_last.pt") for name in ("run", "two")))
+
+
+@needs_cuda
+@pytest.mark.parametrize("precision", ["--fp16", "--amp"])
+def test_half_precision_on_a_gpu(calibrate, tmp_path, precision):
+    calibrate(precision, "--max-update 3", cpu=False)
+    assert all(weight.isfinite().all() for weight in shadow(tmp_path / "run/checkpoint_last.pt").values())
