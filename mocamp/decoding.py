@@ -34,6 +34,7 @@ class Decoding:
     # Mask-Predict
     passes: int = 10
     lengths: int = 5
+    fast: bool = False
     # Beam search
     beam: int = 5
     groups: int = 1
@@ -46,7 +47,6 @@ class Decoding:
     min_len: int = 1
     max_len_a: float = 0.0
     max_len_b: int | None = None  # None: see `length_limits`
-    fast: bool = False
 
     def updated(self, changes: Mapping[str, Any], spell: Callable[[str], str] = str) -> "Decoding":
         """A copy with the changes that are not None. `spell` gives a setting's name as the user typed it."""
@@ -67,5 +67,5 @@ class Decoding:
         return result
 
 
-MASK_PREDICT_ONLY = ("passes", "lengths")
+MASK_PREDICT_ONLY = ("passes", "lengths", "fast")
 BEAM_SEARCH_ONLY = ("beam", "groups", "diversity", "sampling", "length_penalty", "no_repeat_ngram", "force_bos")

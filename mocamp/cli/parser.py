@@ -58,7 +58,7 @@ def _decoding(parser: ArgumentParser) -> None:
     group.add_argument("--min-len", type=int, metavar="N", help="the fewest tokens in an output")
     group.add_argument("--max-len-a", type=float, metavar="A", help="the most tokens are A * source length + B")
     group.add_argument("--max-len-b", type=int, metavar="B")
-    group.add_argument("--fast", action="store_true", default=None, help="trade a little exactness for speed")
+    group.add_argument("--fast", action="store_true", default=None, help="a CMLM trades a little exactness for speed")
     _device(parser)
 
 

@@ -1,6 +1,6 @@
 """Mask-predict with a length beam."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -44,26 +44,41 @@ def mask_predict(
     if reference is not None and force_words:
         canvas.write(reference)
     history, predicted = [], []
-    for plan in exact_passes(canvas, decoding.passes):
+    for plan in (
+        fast_passes(canvas, decoding.passes, possible) if decoding.fast else exact_passes(canvas, decoding.passes)
+    ):
         rows = canvas.run(plan, networks, memories, keep_words=force_words) if plan else canvas.tokens[:0]
         if keep_history:
             history.append(canvas.unpack(canvas.tokens, PAD))
             predicted.append(canvas.unpack(torch.zeros_like(canvas.is_word).index_fill_(0, rows, True), False))
 
-    log_probs = canvas.unpack(canvas.confidence, 0)
     return Candidates(
         tokens=canvas.unpack(canvas.tokens, PAD),
-        log_probs=log_probs,
-        scores=(log_probs.sum(2) / lengths.clamp(min=1)).masked_fill(~possible, -torch.inf),
+        log_probs=canvas.unpack(canvas.confidence, 0),
+        scores=mean_log_confidence(canvas, possible),
         capped=capped,
         history=torch.stack(history, 2) if keep_history else None,
         predicted=torch.stack(predicted, 2) if keep_history else None,
     ).ranked()
 
 
+def mean_log_confidence(canvas: Canvas, possible: Tensor) -> Tensor:
+    """(1/N) Σ log pᵢ, and minus infinity for a length that the limits forbid. -> (B, L)."""
+    counts = canvas.unpack(canvas.is_word, False).sum(2).clamp(min=1)
+    return (canvas.unpack(canvas.confidence, 0).sum(2) / counts).masked_fill(~possible, -torch.inf)
+
+
 def exact_passes(canvas: Canvas, passes: int) -> list[Pass | None]:
     """The paper's schedule, all of it planned before the first pass."""
     return [canvas.plan(remask_counts(canvas.lengths, step, passes)) for step in range(passes)]
+
+
+def fast_passes(canvas: Canvas, passes: int, possible: Tensor) -> Iterator[Pass | None]:
+    """The same, but only the lengths that score best after the first pass go on: three in five, rounded up."""
+    yield canvas.plan(canvas.lengths)
+    ranks = mean_log_confidence(canvas, possible).argsort(dim=1, descending=True, stable=True).argsort(dim=1).cpu()
+    lengths = canvas.lengths * (5 * ranks < 3 * ranks.size(1))
+    yield from [canvas.plan(remask_counts(lengths, step, passes)) for step in range(1, passes)]
 
 
 def likeliest_lengths(log_probs: Tensor, count: int, least: int, limits: Tensor) -> tuple[Tensor, Tensor]:

@@ -32,14 +32,14 @@ _TASKS: dict[type[Transformer], tuple[str, str]] = {
 
 def allow_fairseq_types() -> None:
     """Let torch's restricted loader read the plain data in a checkpoint: arguments, and `--eval-bleu`'s counts."""
-    makers = (np.zeros(1).__reduce__()[0], np.float64(0).__reduce__()[0])
+    makers: tuple[Any, ...] = (np.zeros(1).__reduce__()[0], np.float64(0).__reduce__()[0])
     torch.serialization.add_safe_globals(
         [
             argparse.Namespace,
             np.ndarray,
             np.dtype,
             *(type(np.dtype(name)) for name in ("int32", "int64", "float32", "float64")),
-            *((maker, f"numpy.{core}.multiarray.{maker.__name__}") for maker in makers for core in ("core", "_core")),  # type: ignore[union-attr,misc]
+            *((maker, f"numpy.{core}.multiarray.{maker.__name__}") for maker in makers for core in ("core", "_core")),
         ]
     )
 

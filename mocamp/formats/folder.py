@@ -45,7 +45,7 @@ class Folder:
             settings = json.loads((path / SETTINGS_FILE).read_text(encoding="utf-8-sig"))
             version = settings.pop("format")
             if version <= FORMAT:
-                folder = cls(path=path, **{**settings, "tokenizer_path": None})
+                folder = cls(path=path, tokenizer_path=None, **settings)
                 folder._check()
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise InputError(f"{path / SETTINGS_FILE} is damaged ({first_line(error)}); mend or restore it") from None

@@ -19,6 +19,11 @@ class Ranked(NamedTuple):
     present: Tensor  # (B, K)
 
 
+def no_candidates(target: Tensor) -> Ranked:
+    """K = 0 for each of B references (B, N)."""
+    return Ranked(target[:, None][:, :0], target[:, :0].double(), target[:, :0].bool())
+
+
 def rank_candidates(
     candidates: Candidates,
     references: Sequence[str],

@@ -11,6 +11,7 @@ from mocamp.cmlm.search import mask_predict
 from mocamp.decoding import Decoding
 from mocamp.errors import InputError
 from mocamp.formats.checkpoint import flatten
+from mocamp.nn.narrow import narrowed
 from mocamp.plugin.cmlm_model import SIZES, training_defaults
 from mocamp.plugin.compat import one_line_errors, option
 from mocamp.plugin.generation import hypotheses
@@ -22,6 +23,7 @@ from mocamp.symbols import EOS
 
 @dataclass
 class CmlmConfig(TextConfig):
+    cmlm_fast: bool = option(False, "trade a little exactness for speed: fewer candidate passes, narrower numbers")
     cmlm_gold_length: bool = option(False, "decode at the reference's length, in place of the length beam")
 
 
@@ -87,6 +89,8 @@ class MaskPredictGenerator:
             )
         if len({network.lead for network in self.networks}) > 1:
             raise InputError("--path mixes mocamp's and stock fairseq's CMLMs; an ensemble must be of one kind")
+        if decoding.fast:
+            self.networks = [narrowed(network) for network in self.networks]
 
     @one_line_errors()
     def generate(self, models: list[Any], sample: dict[str, Any], **unused: Any) -> list[list[dict[str, Any]]]:

@@ -33,7 +33,7 @@ def hypotheses(candidates: Candidates, count: int, steps: int) -> list[list[dict
     lengths = (best.tokens != PAD).sum(2).tolist()
     for row, rank in best.scores.isfinite().nonzero().tolist():
         length = lengths[row][rank]
-        history = [] if best.history is None else best.history[row, rank, :, :length]
+        history = () if best.history is None else best.history[row, rank, :, :length].unbind()
         results[row].append(
             {
                 "tokens": best.tokens[row, rank, :length],

@@ -7,6 +7,7 @@ from fairseq.criterions import register_criterion
 from fairseq.dataclass import ChoiceEnum
 
 from mocamp.decoding import check_range
+from mocamp.moca.candidates import no_candidates
 from mocamp.moca.loss import Objective, moca_losses
 from mocamp.plugin.compat import one_line_errors, option
 from mocamp.plugin.criterion import Logs, SmoothingConfig, SummingCriterion, log_mean, report
@@ -39,8 +40,12 @@ class MocaCriterion(SummingCriterion):
         )
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> tuple[Any, int, dict[str, Any]]:
-        ranked = self.task.candidates(model, sample)
-        losses = model(moca_losses, sample["net_input"]["src_tokens"], sample["target"], ranked, self.objective)
+        source, target = sample["net_input"]["src_tokens"], sample["target"]
+        # Validation decodes the real metric, and K more candidates would only multiply its cost.
+        ranked = self.task.candidates(source, target) if model.training else no_candidates(target)
+        losses = model(moca_losses, source, target, ranked, self.objective)
+        if not model.training:
+            return report(sample, losses.likelihood, sample["nsentences"])
         distinct = ranked.present.sum(1)
         return report(
             sample,
@@ -57,6 +62,8 @@ class MocaCriterion(SummingCriterion):
 
     @classmethod
     def reduce_metrics(cls, logs: Logs) -> None:
-        for key in ("loss", "rank_loss", "likelihood_loss", "best_candidate", "mean_candidate", "distinct"):
-            log_mean(logs, key, "nsentences")
-        log_mean(logs, "pair_accuracy", "pairs", 100)
+        log_mean(logs, "loss", "nsentences")
+        if any("pairs" in log for log in logs):
+            for key in ("rank_loss", "likelihood_loss", "best_candidate", "mean_candidate", "distinct"):
+                log_mean(logs, key, "nsentences")
+            log_mean(logs, "pair_accuracy", "pairs", 100)

@@ -15,6 +15,7 @@ from fairseq.dataclass import ChoiceEnum
 from fairseq.optim.amp_optimizer import AMPOptimizer
 from fairseq.tasks import register_task
 from omegaconf import II
+from torch import Tensor
 
 from mocamp.decoding import Decoding, check_range
 from mocamp.errors import InputError
@@ -122,16 +123,15 @@ class MocaTask(Seq2seqTask):
         return candidate_decoding(self.validation_decoding, self.cfg)
 
     @one_line_errors()
-    def candidates(self, model: Any, sample: dict[str, Any]) -> Ranked:
-        """The shadow's candidates for a batch. Under `fairseq-validate`, the model is its own shadow."""
-        source, dtype = sample["net_input"]["src_tokens"], next(model.parameters()).dtype
-        network = self.shadow.network if self.shadow else unwrap(model)
+    def candidates(self, source: Tensor, target: Tensor) -> Ranked:
+        """The shadow's candidates for padded sources (B, S), ranked against the references (B, N)."""
+        assert self.shadow is not None
+        dtype = next(self.model.parameters()).dtype
         # The shadow's weights stay in fp32, but it computes in the precision that the run has chosen.
         with torch.autocast("cuda", dtype) if source.is_cuda and dtype != torch.float32 else nullcontext():
-            found = search([network], source, self.decoding)
-        split = sample["split"] if sample["split"] != self.cfg.train_subset else self.first_valid_split
-        references = [self.validator.text(ids) for ids in sample["target"].tolist()]
-        return rank_candidates(found, references, self.validator.text, self.validator.metrics(split)[0].judge)
+            found = search([self.shadow.network], source, self.decoding)
+        text, metric = self.validator.text, self.validator.metrics(self.first_valid_split)[0]
+        return rank_candidates(found, [text(ids) for ids in target.tolist()], text, metric.judge)
 
     @property
     def first_valid_split(self) -> str:

@@ -22,6 +22,7 @@ from mocamp.formats.folder import Folder
 from mocamp.formats.generation import FAIRSEQ_NAMES, UNSET, parse_eval_arguments, with_fairseq
 from mocamp.metrics import MetricOptions
 from mocamp.nn.transformer import Transformer
+from mocamp.plugin.allocator import keep_freed_memory
 from mocamp.plugin.cmlm_model import CmlmModel
 from mocamp.plugin.compat import one_line_errors
 from mocamp.plugin.criterion import Logs
@@ -46,6 +47,10 @@ class TextConfig(TranslationConfig):
 class TextTask(TranslationTask):
     name: ClassVar[str]  # of the task, and of its criterion
     unhonoured: ClassVar[dict[str, tuple[Any, ...]]]  # generation flags, with the values that ask for nothing
+    folder: Folder
+    fingerprints: torch.Tensor
+    from_checkpoint: bool  # whether a checkpoint, and not the command line, supplied the settings
+    limits: Any = None  # the most tokens that all the models take in a source and in a target
 
     # Flags
 
@@ -96,11 +101,12 @@ class TextTask(TranslationTask):
     @classmethod
     @one_line_errors()
     def setup_task(cls, cfg: Any, **kwargs: Any) -> Any:
+        keep_freed_memory()
         folder = open_folder(cfg)
         cfg.source_lang, cfg.target_lang = folder.source_lang, folder.target_lang
         fingerprints = torch.tensor(folder.fingerprints)
         task = super().setup_task(cfg, **kwargs)
-        task.folder, task.fingerprints, task.limits = folder, fingerprints, None
+        task.folder, task.fingerprints = folder, fingerprints
         task.from_checkpoint = bool(kwargs.get("from_checkpoint"))
         return task
 
@@ -156,8 +162,9 @@ class TextTask(TranslationTask):
     @cached_property
     def validation_decoding(self) -> Decoding:
         options = parse_eval_arguments(self.cfg.eval_bleu_args)
-        for name in options.keys() - {*FAIRSEQ_NAMES.values(), *NEVER_HONOURED, "iter_decode_force_max_iter"}:
-            raise InputError(f"--eval-bleu-args cannot set {name}; choose from {', '.join(FAIRSEQ_NAMES.values())}")
+        known = [name for name in FAIRSEQ_NAMES.values() if name != "cmlm_fast"]
+        for name in options.keys() - {*known, *NEVER_HONOURED, "iter_decode_force_max_iter"}:
+            raise InputError(f"--eval-bleu-args cannot set {name}; choose from {', '.join(known)}")
         return self.read_options(self.folder.default_decoding(), options)
 
     @one_line_errors()

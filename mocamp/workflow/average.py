@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -50,7 +51,7 @@ def _identity(state: dict) -> tuple:
 def best_checkpoints(run: Path, count: int) -> list[Path]:
     """The best by their validation scores, each update once."""
     check_range("--best", count, 1, 1000)
-    scored, newest = {}, {}
+    scored, newest = {}, dict[str, Any]()
     for path in sorted(run.glob("checkpoint*.pt")):
         state = read_checkpoint(path)
         if (score := state.get("extra_state", {}).get("val_loss")) is not None:

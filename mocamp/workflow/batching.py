@@ -40,7 +40,7 @@ def settle(network: Transformer, defaults: Decoding, changes: dict[str, object])
     """Apply a user's settings, refusing those of the other kind of model."""
     masked = isinstance(network, MaskedModel)
     for name in BEAM_SEARCH_ONLY if masked else MASK_PREDICT_ONLY:
-        if changes.get(name) is not None:
+        if changes.get(name) is not None and changes[name] is not False:
             kind, right = ("a CMLM", "passes and lengths") if masked else ("autoregressive", "beam")
             raise InputError(f"{name} has no effect on this model, which is {kind}; set {right}")
     return defaults.updated(changes)

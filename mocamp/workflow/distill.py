@@ -20,6 +20,7 @@ from mocamp.errors import InputError
 from mocamp.formats.atomic import check_free, new_file, new_folder
 from mocamp.formats.binarized import Binarized, binarized_writer
 from mocamp.formats.folder import DATA_FILES, WEIGHTS_FILE, Folder
+from mocamp.nn.narrow import narrowed
 from mocamp.symbols import EOS
 from mocamp.workflow.batching import choose_device, decode_rows, settle
 from mocamp.workflow.export import open_trained
@@ -61,6 +62,7 @@ def distill(
     }
     mine = list(parts)[shard[0] - 1 :: shard[1]]
     network.to(choose_device(device))
+    network = narrowed(network) if decoding.fast else network
     done, total = (sum(len(parts[p]) for p in paths) for paths in (filter(Path.exists, mine), mine))
     with tqdm(total=total, initial=done, unit="line", mininterval=0.1 if sys.stderr.isatty() else 60) as progress:
         for path in mine:
@@ -71,7 +73,7 @@ def distill(
                 progress.update(len(found))
 
     with FileLock(work / "lock"):
-        if not work.exists() or not (work / "settings.json").exists():
+        if not (work / "settings.json").exists():
             return  # another shard has built the folder
         if missing := sum(not path.exists() for path in parts):
             logger.info(f"this shard is done; the last to finish the other {missing} parts in {work} will write {out}")

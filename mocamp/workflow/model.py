@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from mocamp.errors import InputError
 from mocamp.formats.checkpoint import load_network, read_checkpoint
 from mocamp.formats.folder import SETTINGS_FILE, WEIGHTS_FILE, Folder
 from mocamp.formats.text import MAX_LINE_BYTES, clean
+from mocamp.nn.narrow import narrowed
 from mocamp.nn.transformer import Transformer
 from mocamp.workflow.batching import candidate_count, choose_device, decode_rows, settle
 from mocamp.workflow.windows import windows
@@ -57,6 +59,13 @@ class Model:
     def is_cmlm(self) -> bool:
         return isinstance(self.network, MaskedModel)
 
+    def network_for(self, decoding: Decoding) -> Transformer:
+        return self._narrow_network if decoding.fast else self.network
+
+    @cached_property
+    def _narrow_network(self) -> Transformer:
+        return narrowed(self.network)
+
     def generate(self, texts: Iterable[str], **settings: Any) -> list[str]:
         """One output for each text, in order. A cut input or a capped output gives a warning."""
         return list(self.stream(texts, **settings))
@@ -97,7 +106,9 @@ class Model:
         filled = [index for index, text in enumerate(texts) if text]
         rows, target = self.folder.source.encode([texts[index] for index in filled]), self.folder.target
         gold = None if references is None else target.encode([references[index] for index in filled])
-        found = decode_rows(self.network, rows, decoding, nbest=nbest, references=gold, keep_history=trace)
+        found = decode_rows(
+            self.network_for(decoding), rows, decoding, nbest=nbest, references=gold, keep_history=trace
+        )
         for index, row, hypotheses in zip(filled, rows, found, strict=True):
             notes = []
             if len(row) > (limit := self.network.limits[0]):

@@ -152,8 +152,8 @@ def _write_split(plan: Preparation, folder: Folder, split: str) -> None:
                     rows.append((cut(source, plan.limits[0]), cut(target, plan.limits[1])))
                 if raw is not None:
                     raw.write(json.dumps({"source": pair[0], "target": pair[1]}, ensure_ascii=False) + "\n")
-            for side, write in enumerate(writers):
-                write([row[side] for row in rows])
+            for column, write in enumerate(writers):
+                write([row[column] for row in rows])
             kept += len(rows)
     logger.info(f"{split}: kept {kept:,} of {number:,} pairs")
     tally.report(split)

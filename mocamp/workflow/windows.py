@@ -28,6 +28,7 @@ def windows(items: Iterable[T], size: Callable[[Any], int] = len) -> Iterator[li
 def prompt_windows(lines: Iterable[str]) -> Iterator[list[str]]:
     """Like `windows`, but a pause in the input ends a window: a person or a slow pipe is answered at once."""
     waiting: queue.Queue[str | Exception | None] = queue.Queue(WINDOW_ITEMS)
+    item: str | Exception | None = None
 
     def read() -> None:
         try:

@@ -158,9 +158,8 @@ def main() -> None:
     ]
     print_table(["Step", "Total", "Generation", "Metric", "Scoring", "Activations, MB", "Peak MB"], rows)
     gap = max(abs(a[-1] / b[-1] - 1) for a, b in zip(*results.values(), strict=True))
-    print(
-        f"Ours is {medians['plain'][0] / medians['ours'][0]:.2f} times as fast. The losses differ by at most {gap:.1e} of their size."
-    )
+    print(f"Ours is {medians['plain'][0] / medians['ours'][0]:.2f} times as fast.")
+    print(f"The losses differ by at most {gap:.1e} of their size.")
 
 
 if __name__ == "__main__":

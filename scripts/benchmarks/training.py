@@ -30,9 +30,9 @@ def main() -> None:
     sizes = zip(("embed-dim", "ffn-embed-dim", "layers", "attention-heads"), SIZES[args.size], strict=True)
     shared = [f"--{side}-{name}={size}" for name, size in sizes for side in ("encoder", "decoder")]
     shared += f"""--encoder-normalize-before --decoder-normalize-before --share-all-embeddings --dropout 0.3
-        --label-smoothing 0.1 --optimizer adam --lr 1e-4 --clip-norm 1 --weight-decay 0.01 --max-tokens {args.max_tokens}
+        --label-smoothing 0.1 --optimizer adam --lr 1e-4 --clip-norm 1 --weight-decay 0.01
         --max-update {args.updates} --disable-validation --no-save --num-workers 0 --log-format json --log-interval 1
-        --required-batch-size-multiple 1""".split()
+        --max-tokens {args.max_tokens} --required-batch-size-multiple 1""".split()
     speeds: dict[str, list[float]] = {name: [] for name in CONTENDERS}
     peaks = {}
     with tempfile.TemporaryDirectory() as scratch:

@@ -97,8 +97,11 @@ def test_a_wrecked_run_says_so_and_keeps_the_start(calibrate, teacher, tmp_path)
     ],
 )
 def test_other_searches_and_metrics(calibrate, flags):
-    (record,) = logged(calibrate(flags, "--max-update 2").log, "valid")
-    assert record["distinct"] > 1 and record["chrf" if "chrf" in flags else "rouge1"] > 20
+    log = calibrate(flags, "--max-update 2").log
+    assert (
+        logged(log, "train")[0]["distinct"] > 1
+        and logged(log, "valid")[0]["chrf" if "chrf" in flags else "rouge1"] > 20
+    )
 
 
 def test_a_metric_of_ones_own_is_never_imported_on_a_checkpoints_word(calibrate, data, tmp_path):

@@ -26,6 +26,18 @@ def test_every_interface_gives_the_same_text(raw, data, cmlm, cmlm_model, model,
     assert api.load(teacher_model).generate(texts) == fairseq("generate", data, flags, teacher).texts
 
 
+def test_fast_mode_is_the_same_everywhere(raw, data, cmlm, cmlm_model, model):
+    texts = read_lines(raw / "test.en")
+    fast, exact = (model.results(texts, nbest=5, fast=choice) for choice in (True, None))
+    assert fast != exact
+    flags = "--task cmlm --cmlm-fast --nbest 5 --post-process sentencepiece --path"
+    theirs = fairseq("generate", data, flags, cmlm).lines("H")
+    ours = map(json.loads, mocamp("generate", cmlm_model, "--fast --nbest 5 --input", raw / "test.en").out.splitlines())
+    for index, (result, line) in enumerate(zip(fast, ours, strict=True)):
+        expected = [candidate.text for candidate in result.candidates]
+        assert [text for _, text in theirs[str(index)]] == [one["text"] for one in line["candidates"]] == expected
+
+
 def test_one_output_for_each_input(cmlm_model, model):
     first, second = model.generate(["the dog sees a cat", "a fox helps the goat"])
     outcome = mocamp("generate", cmlm_model, stdin="\ufeffthe dog\tsees a\rcat\r\n\r\n \r\na fox\u2028helps the goat")

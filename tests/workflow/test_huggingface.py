@@ -53,7 +53,7 @@ def test_fine_tune_calibrate_and_go_back(bart, raw, data, stock_plugin, tmp_path
     fairseq("train", folder, stock, tmp_path / "tuned", *start, plugin=stock_plugin)
     tuned = ("--finetune-from-model", tmp_path / "tuned/checkpoint_last.pt")
     outcome = fairseq("train", folder, "--task moca --moca-candidates 3", flags, *tuned, "--save-dir", tmp_path / "run")
-    assert logged(outcome.log, "valid")[0]["distinct"] > 1
+    assert logged(outcome.log, "train")[0]["distinct"] > 1
 
     for kind in ("mocamp", "hf"):
         mocamp(
