@@ -50,10 +50,12 @@ train() {  # NAME DATA UPDATES WARMUP FLAGS...
   mocamp export "$checkpoint" --data "$data" --out "$name"
 }
 
-# Decodes the test set to NAME.txt and scores it, against the output BASELINE.txt if that is set.
+# Decodes the test set to NAME.txt and scores it, against the output BASELINE.txt if there is one.
 evaluate() {  # NAME MODEL METRICS GENERATE_FLAGS...
+  local against=
+  [ ! -e "${BASELINE:-}.txt" ] || against=$BASELINE
   once "$1.txt" mocamp generate "$2" --input data/test.jsonl --output "$1.txt" "${@:4}"
-  echo "== $1${BASELINE:+ against $BASELINE}"
+  echo "== $1${against:+ against $against}"
   # shellcheck disable=SC2086
-  mocamp score --hyp "$1.txt" --ref data/test.jsonl --metric $3 ${BASELINE:+--baseline "$BASELINE.txt"}
+  mocamp score --hyp "$1.txt" --ref data/test.jsonl --metric $3 ${against:+--baseline "$against.txt"}
 }

@@ -23,3 +23,23 @@ if stage teacher; then
     --{encoder,decoder}-attention-heads=4 --{encoder,decoder}-normalize-before --share-all-embeddings --dropout 0.2
   evaluate teacher teacher "bleu chrf"
 fi
+
+# The control sees the same batches at the same rates, so any difference comes from the ranking loss.
+further=(--arch transformer --finetune-from-model teacher/model.pt --batch-size 32 --batch-size-valid 128 --lr 2e-4
+  --lr-scheduler polynomial_decay --dropout 0 --best-checkpoint-metric bleu --save-interval-updates 100)
+moca=(--task moca --criterion moca --moca-metric bleu --moca-candidates 8 "${further[@]}")
+
+if stage control; then
+  train control data 300 20 --task seq2seq --criterion seq2seq "${further[@]}"
+  evaluate control control "bleu chrf"
+fi
+
+if stage moca; then
+  train calibrated data 300 20 "${moca[@]}"
+  BASELINE=control evaluate calibrated calibrated "bleu chrf"
+fi
+
+if stage fixed-generator; then  # momentum 1, as in BRIO
+  train fixed-generator data 300 20 "${moca[@]}" --moca-momentum 1
+  BASELINE=control evaluate fixed-generator fixed-generator "bleu chrf"
+fi

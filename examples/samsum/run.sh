@@ -8,7 +8,7 @@ if [ -n "${FULL:-}" ]; then
   moca_batch=4 moca_updates=3000 moca_lr=1e-5 candidates=16 every=500
 else
   model=${BART:-facebook/bart-base} batch=16 finetune_updates=75 finetune_lr=7e-5
-  moca_batch=8 moca_updates=50 moca_lr=3e-5 candidates=8 every=25
+  moca_batch=8 moca_updates=40 moca_lr=3e-5 candidates=8 every=40
 fi
 
 if stage data; then
@@ -32,4 +32,19 @@ shared=(--arch bart_base --lr-scheduler polynomial_decay --max-tokens-valid 2048
 if stage finetune; then
   train finetuned data $finetune_updates 8 --task seq2seq --criterion seq2seq "${shared[@]}" \
     --finetune-from-model pretrained/model.pt --batch-size $batch --lr $finetune_lr
+fi
+
+# The control sees the same batches at the same rates, so any difference comes from the ranking loss.
+further=("${shared[@]}" --finetune-from-model finetuned/model.pt --batch-size $moca_batch --lr $moca_lr --seed 2
+  --save-interval-updates $every --keep-interval-updates 1)
+
+if stage control; then
+  train control data $moca_updates 4 --task seq2seq --criterion seq2seq "${further[@]}"
+  evaluate control control rouge
+fi
+
+if stage moca; then
+  train calibrated data $moca_updates 4 --task moca --criterion moca "${further[@]}" --moca-metric rouge \
+    --moca-candidates $candidates
+  BASELINE=control evaluate calibrated calibrated rouge
 fi

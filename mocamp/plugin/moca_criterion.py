@@ -1,7 +1,7 @@
 """`--criterion moca`."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Optional
 
 from fairseq.criterions import register_criterion
 from fairseq.dataclass import ChoiceEnum
@@ -17,9 +17,9 @@ PositionWeights = ChoiceEnum(["constant", "late"])
 
 @dataclass
 class MocaCriterionConfig(SmoothingConfig):
-    moca_margin: float = option(0.01, "λ: the score gap wanted for each step in rank")
+    moca_margin: float = option(0.05, "λ: the score gap wanted for each step in rank")
     moca_length_exponent: float = option(1.0, "α: a score is the log-probability over length to this power")
-    moca_likelihood_weight: float = option(1.0, "β: the weight of the reference's loss per token")
+    moca_likelihood_weight: Optional[float] = option(None, "β: the reference's weight (default: K(K-1)/28)")
     moca_position_weights: PositionWeights = option("constant", "γ: late puts most weight on the last tokens")  # type: ignore[valid-type]
 
 
@@ -30,11 +30,14 @@ class MocaCriterion(SummingCriterion):
         super().__init__(cfg, task)
         check_range("--moca-margin", cfg.moca_margin, 0.0, 100.0)
         check_range("--moca-length-exponent", cfg.moca_length_exponent, 0.0, 10.0)
-        check_range("--moca-likelihood-weight", cfg.moca_likelihood_weight, 0.0, 1e6)
+        # The ranking loss is a sum over pairs, so the weight that balances it grows with their number.
+        count, weight = task.cfg.moca_candidates, cfg.moca_likelihood_weight
+        weight = count * (count - 1) / 28 if weight is None else weight
+        check_range("--moca-likelihood-weight", weight, 0.0, 1e6)
         self.objective = Objective(
             margin=cfg.moca_margin,
             length_exponent=cfg.moca_length_exponent,
-            likelihood_weight=cfg.moca_likelihood_weight,
+            likelihood_weight=weight,
             late_weights=str(cfg.moca_position_weights) == "late",
             smoothing=cfg.label_smoothing,
         )

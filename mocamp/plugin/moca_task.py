@@ -52,7 +52,7 @@ class MocaConfig(TextConfig):
     moca_bertscore_layer: Optional[int] = option(None, "its layer (default: the tuned one, for known models)")
     moca_momentum: float = option(0.99, "m: 1 keeps the generator fixed, and 0 makes it the trained model")
     moca_candidates: int = option(16, "K: candidates for each source")
-    moca_search: Search = option("beam", "how the shadow finds them")  # type: ignore[valid-type]
+    moca_search: Search = option("diverse", "how the shadow finds them")  # type: ignore[valid-type]
     moca_diverse_groups: Optional[int] = option(None, "groups of the diverse search (default: K)")
     moca_diverse_strength: float = option(1.0, "its penalty for a word that an earlier group chose")
     moca_lenpen: Optional[float] = option(None, "the search's length penalty (default: as in validation)")

@@ -92,7 +92,7 @@ def test_a_wrecked_run_says_so_and_keeps_the_start(calibrate, teacher, tmp_path)
 @pytest.mark.parametrize(
     "flags",
     [
-        "--moca-search diverse --moca-diverse-groups 2 --moca-metric chrf --moca-no-repeat-ngram-size 2",
+        "--moca-search beam --moca-metric chrf --moca-no-repeat-ngram-size 2",
         "--moca-search sampling --moca-position-weights late --checkpoint-activations --best-checkpoint-metric rouge1",
     ],
 )
@@ -119,7 +119,7 @@ def test_a_metric_of_ones_own_is_never_imported_on_a_checkpoints_word(calibrate,
         "--moca-candidates 1",
         "--moca-metric meteor",
         "--moca-margin -1",
-        "--moca-diverse-groups 3 --moca-search diverse",
+        "--moca-diverse-groups 3",
         "--best-checkpoint-metric loss",
         "--disable-validation",
         "--encoder-layers 3",
