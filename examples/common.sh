@@ -39,7 +39,7 @@ train() {  # NAME DATA UPDATES WARMUP FLAGS...
   # shellcheck disable=SC2086
   once "$run/finished" fairseq-train "$data" --user-dir "$plugin" --save-dir "$run" --no-epoch-checkpoints \
     --keep-best-checkpoints "${AVERAGE:--1}" --log-format simple --num-workers 0 --max-update "$updates" \
-    --warmup-updates $((warmup < updates ? warmup : updates / 2)) ${decay[@]+"${decay[@]}"} "$@" ${TRAIN_FLAGS:-} \
+    --warmup-updates $((warmup < updates ? warmup : (updates + 1) / 2)) ${decay[@]+"${decay[@]}"} "$@" ${TRAIN_FLAGS:-} \
     >> "$run/log" 2>&1 || { tail -n 3 "$run/log" >&2; return 1; }
   touch "$run/finished"
   local checkpoint=$run/checkpoint_best.pt

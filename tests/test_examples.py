@@ -54,7 +54,7 @@ def corpus(tmp_path_factory):
     ids=lambda value: "".join(value.values()) if isinstance(value, dict) else value,
 )
 def test_recipe(request, corpus, tmp_path, recipe, variables, last):
-    environment = {**os.environ, **variables, "UPDATES": "1", "TRAIN_FLAGS": f"{SHORT} {NARROW}"}
+    environment = {**os.environ, **variables, "UPDATES": "2", "TRAIN_FLAGS": f"{SHORT} {NARROW}"}
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     if recipe in ("samsum", "summarization"):
         environment.update(BART=str(request.getfixturevalue("bart_source")), TRAIN_FLAGS=SHORT)

@@ -28,7 +28,7 @@ def clean(text: str, where: str) -> str:
 
 def one_line(text: str) -> str:
     """A model's output, safe to write as one line of a file."""
-    return _SPACES.sub(" ", text.replace("\n", " ")).strip()
+    return _SPACES.sub(" ", text.replace("\n", " ").replace("\0", " ")).strip()
 
 
 def is_json_lines(path: Path) -> bool:

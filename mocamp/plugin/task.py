@@ -62,7 +62,9 @@ class TextTask(TranslationTask):
     @classmethod
     def flag_defaults(cls, args: Namespace) -> dict[str, Any]:
         if is_training(args):
-            return {"criterion": cls.name, **cls.training_defaults(args), **inherited_architecture(args)}
+            # fairseq would broadcast the checkpoint as objects that torch's safe loader refuses.
+            shared = {"criterion": cls.name, "load_checkpoint_on_all_dp_ranks": True}
+            return {**shared, **cls.training_defaults(args), **inherited_architecture(args)}
         if not hasattr(args, "beam"):
             return {} if args.batch_size else {"max_tokens": 4096}
         decoding = open_folder(args).default_decoding()
@@ -83,6 +85,8 @@ class TextTask(TranslationTask):
             return
         if args.criterion != cls.name:
             raise InputError(f"--task {cls.name} needs --criterion {cls.name}, not {args.criterion}")
+        if args.lr_scheduler == "inverse_sqrt" and args.warmup_updates < 1:
+            raise InputError("--warmup-updates must be 1 or more; for a constant rate, add --lr-scheduler fixed")
         if args.ddp_backend == "fully_sharded":
             raise InputError("--ddp-backend fully_sharded is not supported; use pytorch_ddp or legacy_ddp")
         harmless = {"model_parallel_size": (1,), "pipeline_model_parallel": (False,), "tpu": (False,), "bf16": (False,)}
@@ -206,7 +210,8 @@ def checkpoints_named(args: Namespace) -> list[Path]:
         return [path] if (path := checkpoint_to_load(args)) else []
     if not args.path:
         raise InputError("--path must name a checkpoint")
-    return [Path(path.replace(".pt", f"{args.checkpoint_suffix}.pt")) for path in utils.split_paths(args.path)]
+    suffix = getattr(args, "checkpoint_suffix", "")  # fairseq-validate has no such flag
+    return [Path(path.replace(".pt", f"{suffix}.pt")) for path in utils.split_paths(args.path)]
 
 
 def inherited_architecture(args: Namespace) -> dict[str, Any]:

@@ -114,7 +114,9 @@ class Model:
             if len(row) > (limit := self.network.limits[0]):
                 notes.append(f"the input has {len(row):,} tokens, and only the first {limit:,} were read")
             if hypotheses[0].capped:
-                notes.append(f"the output reached the cap of {len(hypotheses[0].ids):,} tokens and may be unfinished")
+                notes.append(
+                    f"the output reached the length cap, and may be unfinished at {len(hypotheses[0].ids):,} tokens"
+                )
             candidates = [
                 Candidate(
                     target.decode(one.ids).strip(),

@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from mocamp.errors import InputError
-from mocamp.formats.text import MAX_LINE_BYTES, read_pairs, read_texts
+from mocamp.formats.text import MAX_LINE_BYTES, one_line, read_pairs, read_texts
 
 CLEAN = ["a b", "", "Größe c"]
 
@@ -26,6 +26,11 @@ def read(tmp_path, content, name="text"):
 )
 def test_files_as_people_save_them(tmp_path, content):
     assert read(tmp_path, content) == read(tmp_path, gzip.compress(content.encode()), "text.gz") == CLEAN
+
+
+def test_whatever_a_model_writes_is_read_back_as_one_line(tmp_path):
+    (line,) = read(tmp_path, one_line("".join(map(chr, range(0x3000)))) + "\n")
+    assert line.splitlines() == [line]
 
 
 def test_json_lines_keep_their_newlines(tmp_path):

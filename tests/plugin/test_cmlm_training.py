@@ -95,6 +95,7 @@ def test_long_lines_are_cut_for_validation_and_targets_can_fill_the_limit(raw, d
     ("flags", "word"),
     [
         ("--criterion cross_entropy", "--criterion cmlm"),
+        ("--warmup-updates 0", "--warmup-updates"),
         ("--arch transformer", "--arch"),
         ("--encoder-attention-heads 5", "--encoder-attention-heads"),
         ("--encoder-layerdrop 0.1", "--encoder-layerdrop"),

@@ -38,7 +38,8 @@ def test_it_helps_and_the_result_is_a_stock_checkpoint(calibrate, data, raw, sto
     assert state["best"] > state["start"] + 1 and "calibration finished" in outcome.log
     record = logged(outcome.log, "train_inner")[-1]
     assert record["best_candidate"] > record["mean_candidate"] and 1 < record["distinct"] <= 4
-    assert record["pair_accuracy"] > 50 and record["loss"] > record["likelihood_loss"] > 0 and record["rank_loss"] > 0
+    assert record["pair_accuracy"] > 50 and record["rank_loss"] > 0
+    assert record["loss"] == pytest.approx(record["rank_loss"] + 12 / 28 * record["likelihood_loss"], abs=0.002)
 
     flags = "--gen-subset valid --max-len-b 20 --required-batch-size-multiple 1 --post-process sentencepiece --path"
     stock = fairseq("generate", data, flags, best, plugin=stock_plugin).texts
@@ -139,7 +140,8 @@ def test_two_ranks_make_the_update_of_one(calibrate, tmp_path):
     ranks = f"--distributed-world-size 2 --distributed-no-spawn --distributed-init-method file://{tmp_path}/meeting"
     flags += f" {ranks} --distributed-backend gloo --ddp-backend legacy_ddp --distributed-rank"
     with ThreadPoolExecutor() as pool:
-        two, _ = pool.map(lambda rank: calibrate(flags, rank, name="two"), range(2))
+        two, other = pool.map(lambda rank: calibrate(flags, rank, name="two", check=False), range(2))
+    assert two.code == other.code == 0, two.err[-2000:] + other.err[-2000:]
     assert "training on 2 devices" in two.log
     assert logged(two.log, "valid")[0]["rouge"] == logged(one.log, "valid")[0]["rouge"]
     for read in (weights, shadow):

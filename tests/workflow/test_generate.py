@@ -48,7 +48,8 @@ def test_cut_inputs_and_capped_outputs_are_reported_by_line(cmlm_model, model):
     outcome = mocamp("generate", cmlm_model, "--max-len-b 3 --passes 1", stdin="\n" + "the dog " * 600)
     assert len(outcome.out.splitlines()) == 2
     assert (
-        "line 2: the input has 1,201 tokens" in outcome.err and "line 2: the output reached the cap of 3" in outcome.err
+        "line 2: the input has 1,201 tokens" in outcome.err
+        and "line 2: the output reached the length cap" in outcome.err
     )
     with pytest.warns(UserWarning, match="text 1: the input has"):
         model.generate(["the dog", "the dog " * 600], passes=1, lengths=1)
