@@ -1,13 +1,12 @@
 """A copy of a network that computes in narrower numbers: int8 on an x86 CPU, and half precision on a GPU."""
 
 import copy
-import platform
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from mocamp.nn.primitives import Linear
+from mocamp.nn.primitives import ONEDNN, Linear
 from mocamp.nn.transformer import Transformer
 
 Network = TypeVar("Network", bound=Transformer)
@@ -43,8 +42,7 @@ def narrowed(network: Network) -> Network:
         return network
     if table.is_cuda:
         return copy.deepcopy(network).half()
-    x86 = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
-    if not (table.is_cpu and x86) or table.size(1) < MIN_INT8_WIDTH:
+    if not (table.is_cpu and ONEDNN) or table.size(1) < MIN_INT8_WIDTH:
         return network
     narrow = copy.deepcopy(network, {id(weight): weight for weight in network.parameters()})  # shares the weights
     for module in list(narrow.modules()):

@@ -14,6 +14,8 @@ from typing import Any
 import torch
 
 import mocamp
+from benchmarks.harness import quiet
+from mocamp.formats.checkpoint import read_checkpoint
 from mocamp.formats.folder import Folder
 from mocamp.symbols import BOS, PAD
 from mocamp.workflow.batching import decode_rows, padded
@@ -79,12 +81,15 @@ def stock(path: Path, device: str, options: dict[str, Any]) -> Decode:
 
 def convert_for_ctranslate2(path: Path, out: str) -> None:
     from ctranslate2.converters import FairseqConverter
+    from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+    from fairseq.models import ARCH_CONFIG_REGISTRY
 
-    import mocamp.plugin  # noqa: F401
-
-    folder = Folder.open(path)
-    converter = FairseqConverter(str(path / "model.pt"), str(path), folder.source_lang, folder.target_lang)
-    converter.convert(out, quantization="int8", force=True)
+    quiet()
+    state = read_checkpoint(path / "model.pt")
+    ARCH_CONFIG_REGISTRY[state["args"].arch](state["args"])  # the converter wants every argument spelled out
+    state["args"] = convert_namespace_to_omegaconf(state["args"]).model
+    torch.save(state, f"{out}/model.pt")
+    FairseqConverter(f"{out}/model.pt", str(path)).convert(out, quantization="int8", force=True)
 
 
 def ctranslate2(path: Path, device: str, beam: int) -> Decode:
