@@ -2,12 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, lru_cache
 from itertools import chain, pairwise
 
 import regex
-from nltk.stem.porter import PorterStemmer
 
 from mocamp.metrics.base import ROUGE_KINDS, Metric
 from mocamp.metrics.language import HAN, KANA, SOUTHEAST_ASIAN
@@ -18,7 +17,13 @@ _UNSPACED = f"[{HAN}{KANA}{SOUTHEAST_ASIAN}]"
 _ANY_WORD = regex.compile(rf"{_UNSPACED}|[[\p{{L}}\p{{M}}\p{{N}}]--{_UNSPACED}]+", regex.V1)
 _SENTENCE_END = re.compile(r"""(?:[.!?।؟]["'”’)\]]*\s+|[。！？][”」』]*)""")
 _ABBREVIATION = re.compile(r"(?:\b(?:mrs?|ms|dr|prof|st|jr|sr|vs|gen|gov|sen|rep|lt|sgt)|(?<![\w'’])[a-z])\.\s+$", re.I)
-_stem = lru_cache(maxsize=2**17)(PorterStemmer().stem)
+
+
+@cache
+def _stemmer() -> Callable[[str], str]:
+    from nltk.stem.porter import PorterStemmer  # nltk takes over a second to import, and only English needs it
+
+    return lru_cache(maxsize=2**17)(PorterStemmer().stem)
 
 
 def split_sentences(text: str) -> list[str]:
@@ -36,7 +41,8 @@ class Text:
     def __init__(self, text: str, english: bool) -> None:
         sentences = [sentence.lower() for sentence in split_sentences(text)]
         if english:
-            self.sentences = [[_stem(w) if len(w) > 3 else w for w in _ASCII_WORD.findall(s)] for s in sentences]
+            stem = _stemmer()
+            self.sentences = [[stem(w) if len(w) > 3 else w for w in _ASCII_WORD.findall(s)] for s in sentences]
         else:
             self.sentences = [_ANY_WORD.findall(sentence) for sentence in sentences]
         self.words = list(chain.from_iterable(self.sentences))
