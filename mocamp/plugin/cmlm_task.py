@@ -8,9 +8,10 @@ from fairseq.tasks import register_task
 
 from mocamp.cmlm.network import MaskedModel
 from mocamp.cmlm.search import mask_predict
-from mocamp.decoding import Decoding
+from mocamp.decoding import BEAM_SEARCH_ONLY, Decoding
 from mocamp.errors import InputError
 from mocamp.formats.checkpoint import flatten
+from mocamp.formats.folder import Folder
 from mocamp.nn.narrow import narrowed
 from mocamp.plugin.cmlm_model import SIZES, training_defaults
 from mocamp.plugin.compat import one_line_errors, option
@@ -44,6 +45,13 @@ class CmlmTask(TextTask):
         return training_defaults(args)
 
     @classmethod
+    def folder_decoding(cls, folder: Folder) -> Decoding:
+        """A data folder may have inherited a teacher's beam search settings along with its tokenizer."""
+        if folder.target.prefix:
+            raise InputError(f"{folder.path} has BART's tokenizer, whose <s> a CMLM cannot write; prepare it afresh")
+        return Decoding().updated({key: value for key, value in folder.decoding.items() if key not in BEAM_SEARCH_ONLY})
+
+    @classmethod
     def read_options(cls, decoding: Decoding, options: dict[str, Any]) -> Decoding:
         decoding = super().read_options(decoding, options)
         if decoding.beam not in (1, Decoding.beam, decoding.lengths):
@@ -66,7 +74,7 @@ class CmlmTask(TextTask):
     @one_line_errors()
     def build_generator(self, models: list[Any], args: Any, **unused: Any) -> "MaskPredictGenerator":
         options = {**flatten(args), **flatten(self.cfg)}
-        return MaskPredictGenerator(models, self.read_options(self.folder.default_decoding(), options), options)
+        return MaskPredictGenerator(models, self.read_options(self.folder_decoding(self.folder), options), options)
 
 
 class MaskPredictGenerator:

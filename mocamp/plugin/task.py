@@ -67,9 +67,13 @@ class TextTask(TranslationTask):
             return {**shared, **cls.training_defaults(args), **inherited_architecture(args)}
         if not hasattr(args, "beam"):
             return {} if args.batch_size else {"max_tokens": 4096}
-        decoding = open_folder(args).default_decoding()
+        decoding = cls.folder_decoding(open_folder(args))
         chosen = {theirs: getattr(decoding, ours) for ours, theirs in FAIRSEQ_NAMES.items()}
         return {name: UNSET if value is None else value for name, value in chosen.items()}
+
+    @classmethod
+    def folder_decoding(cls, folder: Folder) -> Decoding:
+        return folder.default_decoding()
 
     @classmethod
     def training_defaults(cls, args: Namespace) -> dict[str, Any]:
@@ -169,7 +173,7 @@ class TextTask(TranslationTask):
         known = [name for name in FAIRSEQ_NAMES.values() if name != "cmlm_fast"]
         for name in options.keys() - {*known, *NEVER_HONOURED, "iter_decode_force_max_iter"}:
             raise InputError(f"--eval-bleu-args cannot set {name}; choose from {', '.join(known)}")
-        return self.read_options(self.folder.default_decoding(), options)
+        return self.read_options(self.folder_decoding(self.folder), options)
 
     @one_line_errors()
     def valid_step(self, sample: dict[str, Any], model: Any, criterion: Any) -> tuple[Any, Any, dict[str, Any]]:

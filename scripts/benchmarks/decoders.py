@@ -12,9 +12,9 @@ from statistics import mean
 from typing import Any
 
 import torch
+from benchmarks.harness import quiet
 
 import mocamp
-from benchmarks.harness import quiet
 from mocamp.formats.checkpoint import read_checkpoint
 from mocamp.formats.folder import Folder
 from mocamp.symbols import BOS, PAD

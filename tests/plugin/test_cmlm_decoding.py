@@ -1,3 +1,6 @@
+import json
+import shutil
+
 import pytest
 
 from tests.helpers import read_lines
@@ -17,6 +20,12 @@ def plain(generate):
 def test_every_sentence_is_decoded_whatever_the_batch(generate, plain):
     assert len(plain.texts) == 21
     assert generate("--batch-size 1").texts == generate("--batch-size 8 --left-pad-source").texts == plain.texts
+
+
+def test_a_teachers_settings_in_the_data_folder_change_nothing(data, cmlm, plain, tmp_path):
+    path = shutil.copytree(data, tmp_path / "data") / "mocamp.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), "decoding": {"beam": 4, "length_penalty": 2}}))
+    assert fairseq("generate", path.parent, "--task cmlm --path", cmlm).texts == plain.texts
 
 
 def test_nbest_steps_and_history(generate):

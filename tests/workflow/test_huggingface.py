@@ -55,6 +55,8 @@ def test_fine_tune_calibrate_and_go_back(bart, raw, data, stock_plugin, tmp_path
     outcome = fairseq("train", folder, "--task moca --moca-candidates 3", flags, *tuned, "--save-dir", tmp_path / "run")
     assert logged(outcome.log, "train")[0]["distinct"] > 1
 
+    assert fairseq("train", folder, "--task cmlm --arch cmlm_tiny --save-dir", tmp_path, check=False).refused("BART's")
+
     for kind in ("mocamp", "hf"):
         mocamp(
             "export", tmp_path / "run/checkpoint_last.pt", "--data", folder, f"--format {kind} --out", tmp_path / kind
