@@ -38,7 +38,8 @@ def mask_predict(
         capped = lengths.maximum(length_log_probs.argmax(1, keepdim=True)) >= limits[:, None]
     else:
         lengths = ((reference != PAD).sum(1, keepdim=True) - 1).clamp(max=ceiling)
-        possible, capped = lengths >= 0, lengths < 0
+        possible = torch.ones_like(lengths, dtype=torch.bool)
+        capped = torch.zeros_like(possible)
 
     canvas = Canvas(lengths, networks[0].lead)
     if reference is not None and force_words:
@@ -64,7 +65,7 @@ def mask_predict(
 
 def mean_log_confidence(canvas: Canvas, possible: Tensor) -> Tensor:
     """(1/N) Σ log pᵢ, and minus infinity for a length that the limits forbid. -> (B, L)."""
-    counts = canvas.unpack(canvas.is_word, False).sum(2).clamp(min=1)
+    counts = canvas.lengths.to(canvas.device).clamp(min=1)
     return (canvas.unpack(canvas.confidence, 0).sum(2) / counts).masked_fill(~possible, -torch.inf)
 
 
