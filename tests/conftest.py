@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from mocamp.symbols import SPECIAL_SYMBOLS
 from mocamp.workflow.toy import toy_corpus
-from tests.helpers import TEACHER, TINY_CMLM, scramble, write_lines
+from tests.helpers import MOCA, TEACHER, TINY_CMLM, scramble, write_lines
 from tests.runner import fairseq, mocamp
 
 # No split is a multiple of 8, so a dropped last batch would show.
@@ -74,6 +74,17 @@ def teacher(built, data):
     """Trained by stock fairseq, and stopped while it still makes mistakes."""
     flags = "--optimizer adam --lr 0.006 --max-update 70 --no-epoch-checkpoints --validate-interval 9 --save-dir"
     return built("teacher-run", lambda path: fairseq("train", data, TEACHER, flags, path)) / "checkpoint_last.pt"
+
+
+@pytest.fixture(params=["cmlm", "moca", "moca-cmlm"])
+def training(request, data):
+    """The start of a `fairseq-train` command for each kind of run. It trains on the 21 test pairs, in 7 batches."""
+    flags = [TINY_CMLM, "--warmup-updates 1 --best-checkpoint-metric chrf --max-target-positions 24"]
+    if request.param == "moca":
+        flags = [MOCA, "--moca-metric chrf --finetune-from-model", request.getfixturevalue("teacher")]
+    if request.param == "moca-cmlm":
+        flags = [MOCA, "--moca-metric chrf --arch cmlm_tiny --finetune-from-model", request.getfixturevalue("cmlm")]
+    return [data, *flags, "--train-subset test --batch-size 3 --batch-size-valid 10 --lr 0.002"]
 
 
 @pytest.fixture(scope="session")

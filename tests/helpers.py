@@ -26,6 +26,10 @@ TEACHER = (
     f"--arch transformer {_SIZES} --encoder-attention-heads 4 --decoder-attention-heads 4 --share-all-embeddings "
     "--encoder-normalize-before --decoder-normalize-before --max-tokens 512"
 )
+MOCA = (
+    "--task moca --criterion moca --arch transformer --moca-candidates 4 --warmup-updates 1 "
+    """--eval-bleu-args '{"max_len_b": 20}'"""
+)
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
@@ -93,6 +97,16 @@ def assert_same_gradients(first, second):
 
 def weights(path):
     return read_checkpoint(path)["model"]
+
+
+def shadow(path):
+    return read_checkpoint(path)["task_state"].get("shadow", {})
+
+
+def assert_same_run(first, second, **tolerances):
+    """The last weights and shadow of two save folders."""
+    for read in (weights, shadow):
+        torch.testing.assert_close(*(read(run / "checkpoint_last.pt") for run in (first, second)), **tolerances)
 
 
 def read_lines(path):

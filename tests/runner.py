@@ -11,7 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["fairseq.options", "fairseq.trainer", "torch._dynamo"])
+CONTEXT.set_forkserver_preload(["fairseq.options", "fairseq.trainer", "torch._dynamo", "sacrebleu", "sentencepiece"])
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Outcome:
         return True
 
 
-def _main(module, function, argv, folder):
+def _main(module, function, argv, folder, prelude):
     import atexit
 
     for descriptor, name in enumerate(("in", "out", "err")):
@@ -58,20 +58,26 @@ def _main(module, function, argv, folder):
 
     logging.root.handlers.clear()
     try:
-        getattr(importlib.import_module(module), function)()
+        main = getattr(importlib.import_module(module), function)
+        if prelude:
+            prelude()
+        main()
     finally:
         atexit._run_exitfuncs()
 
 
-def _run(module, function, words, stdin, check):
-    argv = [module]
-    for word in words:
-        argv += shlex.split(word) if isinstance(word, str) else [str(word)]
+def split(words):
+    """Strings are split as a shell would, and paths are passed whole."""
+    return [part for word in words for part in (shlex.split(word) if isinstance(word, str) else [str(word)])]
+
+
+def _run(module, function, words, stdin, check, prelude):
+    argv = [module, *split(words)]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for stream, content in (("in", stdin), ("out", b""), ("err", b"")):
             (folder / stream).write_bytes(content if isinstance(content, bytes) else content.encode())
-        process = CONTEXT.Process(target=_main, args=(module, function, argv, folder))
+        process = CONTEXT.Process(target=_main, args=(module, function, argv, folder, prelude))
         process.start()
         process.join()
         outcome = Outcome(process.exitcode, *((folder / stream).read_bytes().decode() for stream in ("out", "err")))
@@ -79,12 +85,12 @@ def _run(module, function, words, stdin, check):
     return outcome
 
 
-def fairseq(command, *words, stdin="", check=True, plugin=True, cpu=True):
-    """`fairseq-COMMAND`. Strings are split as a shell would, and paths are passed whole."""
+def fairseq(command, *words, stdin="", check=True, plugin=True, cpu=True, prelude=None):
+    """`fairseq-COMMAND`. `prelude` is called in its process first."""
     extra = ["--user-dir", ROOT / "mocamp"] if plugin is True else ["--user-dir", plugin] if plugin else []
     workers = [] if command == "preprocess" else ["--num-workers 0 --log-format json", "--cpu" * cpu]
-    return _run(f"fairseq_cli.{command}", "cli_main", [words[0], *extra, *workers, *words[1:]], stdin, check)
+    return _run(f"fairseq_cli.{command}", "cli_main", [words[0], *extra, *workers, *words[1:]], stdin, check, prelude)
 
 
-def mocamp(*words, stdin="", check=True):
-    return _run("mocamp.cli.main", "main", words, stdin, check)
+def mocamp(*words, stdin="", check=True, prelude=None):
+    return _run("mocamp.cli.main", "main", words, stdin, check, prelude)

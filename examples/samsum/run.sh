@@ -8,14 +8,14 @@ if [ -n "${FULL:-}" ]; then
   moca_batch=4 moca_updates=3000 moca_lr=1e-5 candidates=16 every=500
 else
   model=${BART:-facebook/bart-base} batch=16 finetune_updates=75 finetune_lr=7e-5
-  moca_batch=8 moca_updates=40 moca_lr=3e-5 candidates=8 every=40
+  moca_batch=8 moca_updates=120 moca_lr=3e-5 candidates=8 every=60
 fi
 
 if stage data; then
   download samsum
   once pretrained mocamp import "$model" --out pretrained
   splits=()
-  for split in train:1600 valid:120 test:1000; do
+  for split in train:1600 valid:300 test:1000; do
     file=$corpus/${split%:*}.jsonl.gz
     if [ -z "${FULL:-}" ]; then
       python "$examples/samsum/subset.py" "$file" "${split#*:}" > "subset-${split%:*}.jsonl"
@@ -36,7 +36,7 @@ fi
 
 # The control sees the same batches at the same rates, so any difference comes from the ranking loss.
 further=("${shared[@]}" --finetune-from-model finetuned/model.pt --batch-size $moca_batch --lr $moca_lr --seed 2
-  --save-interval-updates $every --keep-interval-updates 1)
+  --save-interval-updates $every --keep-interval-updates 1 --best-checkpoint-metric rouge)
 
 if stage control; then
   train control data $moca_updates 4 --task seq2seq --criterion seq2seq "${further[@]}"

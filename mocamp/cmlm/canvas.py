@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mocamp.cmlm.network import MaskedModel
-from mocamp.nn.attention import Memory
+from mocamp.nn.attention import Source
 from mocamp.nn.grid import Grid
 from mocamp.nn.output import chunk_rows, mixed_log_probs, top_k
 from mocamp.symbols import BOS, EOS
@@ -63,7 +63,7 @@ class Canvas:
         return Pass(layout, *Grid.of(counts.flatten(), self.device).places(self.device))
 
     def run(
-        self, plan: Pass, networks: Sequence[MaskedModel], memories: Sequence[list[Memory]], *, keep_words: bool
+        self, plan: Pass, networks: Sequence[MaskedModel], memories: Sequence[Sequence[Source]], *, keep_words: bool
     ) -> Tensor:
         """Each of the least confident words gives way to the likeliest, whose probability becomes its confidence.
 

@@ -8,34 +8,42 @@ from torch import Tensor
 
 from mocamp.cmlm.masking import training_mask
 from mocamp.cmlm.network import MaskedModel
+from mocamp.nn.attention import Memory
 from mocamp.nn.grid import Grid, pack_tokens
 from mocamp.nn.output import smoothed_loss, word_log_probs
 
 
 class Losses(NamedTuple):
-    """Sums over a batch, in nats."""
+    """In nats. `words` and `length` have one sum for each sentence, and the others one for the batch."""
 
     words: Tensor  # with label smoothing
-    nll: Tensor
     length: Tensor
+    nll: Tensor
     right_lengths: Tensor
     masked: int
 
 
 def cmlm_losses(network: MaskedModel, source: Tensor, target: Tensor, noise: Tensor, smoothing: float) -> Losses:
     """Padded sources (B, S) and targets (B, N) that end in EOS, with uniform noise (B, 1 + N) to choose the masks."""
-    memory, length_logits = network.read(source)
+    return target_losses(network, *network.read(source), target, noise, smoothing)
+
+
+def target_losses(
+    network: MaskedModel, memory: list[Memory], length_logits: Tensor, target: Tensor, noise: Tensor, smoothing: float
+) -> Losses:
+    """The same, for sources that the network has read."""
     tokens, counts = pack_tokens(target)
     grid, lengths = Grid.of(counts, target.device), counts.to(target.device) - 1
     masked = grid.pack(training_mask(lengths, noise)[:, : grid.width]).nonzero()[:, 0]
+    owners, positions = grid.places(target.device)
 
-    states = network.predict(tokens, masked, grid.places(target.device)[1], grid, grid, memory)
+    states = network.predict(tokens, masked, positions, grid, grid, memory)
     rows = torch.arange(len(masked), device=target.device)
     picked, mean = word_log_probs(states, network.decoder.output_projection.weight, rows, tokens[masked])
     return Losses(
-        words=smoothed_loss(picked, mean, smoothing).sum(),
+        words=picked.new_zeros(len(target)).index_add(0, owners[masked], smoothed_loss(picked, mean, smoothing)),
+        length=F.cross_entropy(length_logits.float(), lengths, reduction="none"),
         nll=-picked.sum(),
-        length=F.cross_entropy(length_logits.float(), lengths, reduction="sum"),
         right_lengths=(length_logits.argmax(1) == lengths).sum(),
         masked=len(masked),
     )

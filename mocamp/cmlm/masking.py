@@ -18,10 +18,10 @@ def training_mask(lengths: Tensor, noise: Tensor) -> Tensor:
     return ranks < counts[:, None]
 
 
-def fixed_noise(ids: Tensor, columns: int) -> Tensor:
-    """Uniform noise that depends on a sentence's id alone, not on its batch, epoch or device. (B,) -> (B, columns)."""
+def fixed_noise(ids: Tensor, columns: int, seed: int = 0) -> Tensor:
+    """Uniform noise that depends on a sentence's id and the seed, not on its batch or device. (B,) -> (B, columns)."""
     x = ids[:, None] * 0x9E3779B1 + torch.arange(1, columns + 1, device=ids.device) * 0x85EBCA77
     for _ in range(3):
-        x = x % 2**32
+        x = (x + seed % 2**32) % 2**32
         x = (x ^ (x >> 16)) * 0x45D9F3B
     return (x % 2**32 >> 8) / 2**24

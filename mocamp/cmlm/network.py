@@ -1,10 +1,12 @@
 """Conditional masked language models: ours, and stock fairseq's."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mocamp.nn.attention import Memory
+from mocamp.nn.attention import Memory, Source
 from mocamp.nn.config import TransformerConfig
 from mocamp.nn.grid import Grid, pack_tokens
 from mocamp.nn.primitives import Linear
@@ -32,12 +34,27 @@ class MaskedModel(Transformer):
         """Padded sources (B, S) -> what the decoder attends to, and logits for N = 0, 1, ... (B, lengths)."""
         raise NotImplementedError
 
+    def scores(self, confidences: Tensor, lengths: Tensor, length_log_probs: Tensor) -> Tensor:
+        """(Σ log pᵢ + w · log p(N)) / N, with w = 0 in the paper. (B, L, N), (B, L), (B, lengths) -> (B, L)."""
+        total = confidences.sum(2)
+        if self.config.length_score:
+            total = total + self.config.length_score * length_log_probs.gather(1, lengths)
+        return total / lengths.clamp(min=1)
+
     def predict(
-        self, tokens: Tensor, masked: Tensor, positions: Tensor, grid: Grid, by_source: Grid, source: list[Memory]
+        self,
+        tokens: Tensor,
+        masked: Tensor,
+        positions: Tensor,
+        grid: Grid,
+        by_source: Grid,
+        source: Sequence[Source],
+        wanted: Tensor | None = None,
     ) -> Tensor:
-        """The decoder's states at the `masked` rows (P,) of packed targets (M,). -> (P, D)."""
+        """The decoder's states at the `masked` rows (P,) of packed targets (M,), or at the `wanted` ones. -> (P, D)."""
         vectors = self.decoder.embed_tokens(tokens).index_put_((masked,), self.mask_vector)
-        return self.decoder(vectors, positions, grid, by_source=by_source, source=source, wanted=masked)
+        wanted = masked if wanted is None else wanted
+        return self.decoder(vectors, positions, grid, by_source=by_source, source=source, wanted=wanted)
 
 
 class Cmlm(MaskedModel):

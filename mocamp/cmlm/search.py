@@ -1,6 +1,6 @@
 """Mask-predict with a length beam."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -12,6 +12,8 @@ from mocamp.decoding import Decoding
 from mocamp.nn.candidates import Candidates, length_limits
 from mocamp.nn.output import mixed_log_probs
 from mocamp.symbols import PAD
+
+FOLD_FROM = 8  # candidate passes that repay folding the source
 
 
 @torch.no_grad()
@@ -41,12 +43,20 @@ def mask_predict(
         possible = torch.ones_like(lengths, dtype=torch.bool)
         capped = torch.zeros_like(possible)
 
+    # Not in fast mode, where a batch with a long source would round differently from one without.
+    if lengths.size(1) * decoding.passes >= FOLD_FROM and not decoding.fast:
+        memories = tuple(network.decoder.fold(memory) for network, memory in zip(networks, memories, strict=True))
     canvas = Canvas(lengths, networks[0].lead)
     if reference is not None and force_words:
         canvas.write(reference)
+
+    def scores() -> Tensor:
+        confidences = canvas.unpack(canvas.confidence, 0)
+        return networks[0].scores(confidences, lengths, length_log_probs).masked_fill(~possible, -torch.inf)
+
     history, predicted = [], []
     for plan in (
-        fast_passes(canvas, decoding.passes, possible) if decoding.fast else exact_passes(canvas, decoding.passes)
+        fast_passes(canvas, decoding.passes, scores) if decoding.fast else exact_passes(canvas, decoding.passes)
     ):
         rows = canvas.run(plan, networks, memories, keep_words=force_words) if plan else canvas.tokens[:0]
         if keep_history:
@@ -56,17 +66,11 @@ def mask_predict(
     return Candidates(
         tokens=canvas.unpack(canvas.tokens, PAD),
         log_probs=canvas.unpack(canvas.confidence, 0),
-        scores=mean_log_confidence(canvas, possible),
+        scores=scores(),
         capped=capped,
         history=torch.stack(history, 2) if keep_history else None,
         predicted=torch.stack(predicted, 2) if keep_history else None,
     ).ranked()
-
-
-def mean_log_confidence(canvas: Canvas, possible: Tensor) -> Tensor:
-    """(1/N) Σ log pᵢ, and minus infinity for a length that the limits forbid. -> (B, L)."""
-    counts = canvas.lengths.to(canvas.device).clamp(min=1)
-    return (canvas.unpack(canvas.confidence, 0).sum(2) / counts).masked_fill(~possible, -torch.inf)
 
 
 def exact_passes(canvas: Canvas, passes: int) -> list[Pass | None]:
@@ -74,10 +78,10 @@ def exact_passes(canvas: Canvas, passes: int) -> list[Pass | None]:
     return [canvas.plan(remask_counts(canvas.lengths, step, passes)) for step in range(passes)]
 
 
-def fast_passes(canvas: Canvas, passes: int, possible: Tensor) -> Iterator[Pass | None]:
+def fast_passes(canvas: Canvas, passes: int, scores: Callable[[], Tensor]) -> Iterator[Pass | None]:
     """The same, but only the lengths that score best after the first pass go on: three in five, rounded up."""
     yield canvas.plan(canvas.lengths)
-    ranks = mean_log_confidence(canvas, possible).argsort(dim=1, descending=True, stable=True).argsort(dim=1).cpu()
+    ranks = scores().argsort(dim=1, descending=True, stable=True).argsort(dim=1).cpu()
     lengths = canvas.lengths * (5 * ranks < 3 * ranks.size(1))
     yield from [canvas.plan(remask_counts(lengths, step, passes)) for step in range(1, passes)]
 

@@ -21,6 +21,8 @@ STRUCTURE = (
     *("share_all_embeddings", "share_decoder_input_output_embed", "max_source_positions", "max_target_positions"),
 )
 DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
+LENGTH_SCORE = "cmlm_length_score"
+SETTINGS = (*DROPOUTS, LENGTH_SCORE)  # what a model carries, and a later run may change
 UNSUPPORTED = (
     *("adaptive_input", "adaptive_softmax_cutoff", "base_layers", "cross_self_attention", "merge_src_tgt_embed"),
     *("no_cross_attention", "no_token_positional_embeddings", "offload_activations", "quant_noise_pq"),
@@ -66,11 +68,13 @@ def network_config(arguments: Arguments, source_vocabulary: int, target_vocabula
     share_all = bool(arguments.get("share_all_embeddings"))
     if share_all and (encoder.width, encoder.vocabulary) != (decoder.width, decoder.vocabulary):
         raise InputError("--share-all-embeddings needs a joined dictionary and equal encoder and decoder widths")
+    check_range(flag(LENGTH_SCORE), length_score := arguments.get(LENGTH_SCORE) or 0.0, 0.0, 100.0)
     return TransformerConfig(
         encoder=encoder,
         decoder=decoder,
         share_input_embeddings=share_all,
         share_output_embeddings=share_all or bool(arguments.get("share_decoder_input_output_embed")),
+        length_score=length_score,
     )
 
 

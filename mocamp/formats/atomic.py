@@ -1,5 +1,7 @@
 """Outputs appear whole or not at all, and replace nothing unless asked to."""
 
+import errno
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -30,6 +32,22 @@ def _beside(path: Path, suffix: str) -> Path:
     return path.with_name(f".{path.name}.{suffix}")
 
 
+def _flush(path: Path) -> None:
+    """Without this, a machine that goes down soon after the rename may be left with an empty file."""
+    with open(path, "r+b") as file:
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise InputError(f"cannot write {path}: {error.strerror}; free some space and run the command again") from None
+
+
 @contextmanager
 def new_file(path: Path, *, overwrite: bool) -> Iterator[Path]:
     """A scratch path that becomes `path` if the block succeeds."""
@@ -40,7 +58,9 @@ def new_file(path: Path, *, overwrite: bool) -> Iterator[Path]:
     path = path.resolve()
     scratch = _beside(path, "partial")
     try:
-        yield scratch
+        with _naming(path):
+            yield scratch
+            _flush(scratch)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
@@ -55,7 +75,10 @@ def new_folder(path: Path, contents: Sequence[str], *, overwrite: bool) -> Itera
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir()
     try:
-        yield scratch
+        with _naming(path):
+            yield scratch
+            for file in scratch.iterdir():
+                _flush(file)
         shutil.rmtree(old, ignore_errors=True)
         if path.exists():
             path.rename(old)

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from mocamp.cmlm.network import Cmlm, StockCmlm
-from mocamp.errors import InputError, first_line
-from mocamp.formats.architecture import DROPOUTS, STRUCTURE, architecture_name, network_class, network_config
+from mocamp.errors import InputError
+from mocamp.formats.architecture import SETTINGS, STRUCTURE, architecture_name, network_class, network_config
 from mocamp.formats.folder import Folder
 from mocamp.nn.transformer import Transformer
 
@@ -122,7 +122,7 @@ def portable(arguments: Mapping[str, Any], network: Transformer, folder: Folder)
     Stock architectures name a stock task, so that fairseq opens them without this plugin.
     """
     task, criterion = _TASKS[network_class(arguments)]
-    kept = {name: arguments[name] for name in (*STRUCTURE, *DROPOUTS) if arguments.get(name) is not None}
+    kept = {name: arguments[name] for name in (*STRUCTURE, *SETTINGS) if arguments.get(name) is not None}
     kept.update(
         task=task, criterion=criterion, data=".", source_lang=folder.source_lang, target_lang=folder.target_lang
     )
@@ -134,7 +134,8 @@ def portable(arguments: Mapping[str, Any], network: Transformer, folder: Folder)
 
 
 def write_checkpoint(state: Checkpoint, path: Path) -> None:
-    try:
-        torch.save(state, path)
-    except RuntimeError as error:
-        raise InputError(f"cannot write to {path.parent} ({first_line(error)}); is the disk full?") from None
+    with open(path, "wb") as file:
+        try:
+            torch.save(state, file)
+        except RuntimeError as error:  # torch meets the system's error, and then fails to close its archive
+            raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None

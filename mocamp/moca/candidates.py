@@ -17,6 +17,8 @@ class Ranked(NamedTuple):
     tokens: Tensor  # (B, K, N)
     quality: Tensor  # (B, K)
     present: Tensor  # (B, K)
+    history: Tensor | None = None  # a CMLM's passes, as in `Candidates`
+    predicted: Tensor | None = None
 
 
 def no_candidates(target: Tensor) -> Ranked:
@@ -47,6 +49,7 @@ def rank_candidates(
 
     device = candidates.tokens.device
     present = (torch.arange(count) < torch.tensor(sizes)[:, None]).to(device)
-    tokens = candidates.tokens.take_along_dim(torch.tensor(orders, device=device)[:, :, None], 1)
+    chosen = candidates.picked(torch.tensor(orders, device=device))
     quality = torch.tensor(qualities, dtype=torch.float64, device=device)
-    return Ranked(tokens.masked_fill(~present[:, :, None], PAD), quality, present)
+    predicted = None if chosen.predicted is None else chosen.predicted & present[:, :, None, None]
+    return Ranked(chosen.tokens.masked_fill(~present[:, :, None], PAD), quality, present, chosen.history, predicted)

@@ -7,11 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mocamp.cmlm.loss import target_losses
+from mocamp.cmlm.network import MaskedModel
+from mocamp.cmlm.scoring import replayed_log_probs
 from mocamp.moca.candidates import Ranked
 from mocamp.nn.output import smoothed_loss
 from mocamp.nn.transformer import Transformer
 from mocamp.seq2seq.scoring import token_log_probs
-from mocamp.symbols import PAD
+from mocamp.symbols import EOS, PAD
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +72,26 @@ def moca_losses(network: Transformer, source: Tensor, target: Tensor, ranked: Ra
     picked, mean = token_log_probs(network, source, targets)
 
     likelihood = (smoothed_loss(picked[:, 0], mean[:, 0], objective.smoothing).sum(1) / lengths[:, 0]).sum()
-    scores, pairs = sequence_scores(picked[:, 1:], lengths[:, 1:], objective), ordered_pairs(ranked)
+    return _losses(sequence_scores(picked[:, 1:], lengths[:, 1:], objective), likelihood, ranked, objective)
+
+
+def moca_cmlm_losses(
+    network: MaskedModel, source: Tensor, target: Tensor, ranked: Ranked, objective: Objective, noise: Tensor
+) -> Losses:
+    """The same for a CMLM, whose score is the one that its search ranks by. The noise chooses the references' masks."""
+    memory, length_logits = network.read(source)
+    own = target_losses(network, memory, length_logits, target, noise, objective.smoothing)
+    # N words and an EOS: (N + 1) / 2 words are masked on average.
+    likelihood = ((own.words + own.length) * 2 / (target != PAD).sum(1)).sum()
+    scores = ranked.quality.float()
+    if ranked.history is not None and ranked.predicted is not None:
+        confidences = replayed_log_probs(network, memory, ranked.history, ranked.predicted)
+        scores = network.scores(confidences, (ranked.tokens > EOS).sum(2), length_logits.float().log_softmax(1))
+    return _losses(scores, likelihood, ranked, objective)
+
+
+def _losses(scores: Tensor, likelihood: Tensor, ranked: Ranked, objective: Objective) -> Losses:
+    pairs = ordered_pairs(ranked)
     ranking = ranking_loss(scores, pairs, objective.margin)
     return Losses(
         total=ranking + objective.likelihood_weight * likelihood,

@@ -1,5 +1,7 @@
 """The generator that trails the trained model."""
 
+import copy
+
 import torch
 from torch import Tensor
 
@@ -11,8 +13,7 @@ class Shadow:
 
     def __init__(self, online: Transformer, momentum: float) -> None:
         self.momentum = momentum
-        self.network = Transformer(online.config).to(next(online.parameters()).device).requires_grad_(False).eval()
-        self.load_state_dict(dict(online.named_parameters()))
+        self.network = copy.deepcopy(online).float().requires_grad_(False).eval()
 
     @torch.no_grad()
     def follow(self, online: Transformer) -> None:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -18,6 +19,17 @@ class Memory(NamedTuple):
 
     def select(self, groups: Tensor) -> "Memory":
         return Memory(self.keys[groups], self.values[groups], None if self.mask is None else self.mask[groups])
+
+
+class Folded(NamedTuple):
+    """A short source with the query and output projections multiplied in, so that attending is two small products."""
+
+    keys: Tensor  # (B, H * S, D)
+    offsets: Tensor  # (B, 1, H * S) the query bias's share of each score, and minus infinity at padding
+    values: Tensor  # (B, H * S, D)
+
+
+Source = Memory | Folded
 
 
 class Cache:
@@ -56,15 +68,58 @@ class Attention(nn.Module):
         self.q_proj = Linear(width, width)
         self.out_proj = Linear(width, width)
 
+    def _mix(self, queries: Tensor, memory: Memory, grid: Grid) -> Tensor:
+        """(G, H, width, D / H) -> the grid's rows (M, D)."""
+        mixed = F.scaled_dot_product_attention(queries, *memory, dropout_p=self.dropout if self.training else 0.0)
+        return self.out_proj(grid.pack(mixed.transpose(1, 2).flatten(2)))
+
+
+class SelfAttention(Attention):
+    def joined_weights(self) -> tuple[Tensor, Tensor]:
+        parts = (self.q_proj, self.k_proj, self.v_proj)
+        return torch.cat([part.weight for part in parts]), torch.cat([part.bias for part in parts])
+
+    def project(self, x: Tensor) -> Tensor:
+        """Queries, keys and values in one product. (M, D) -> (M, 3 * D)."""
+        return F.linear(x, *self.joined_weights())
+
+    def forward(self, x: Tensor, grid: Grid, cache: Cache | None, wanted: Tensor | None) -> Tensor:
+        """Each row attends to its group. (M, D) -> (M, D), or only the `wanted` rows."""
+        parts = grid.pad(self.project(x)).view(grid.groups, grid.width, 3, self.heads, -1).unbind(2)
+        queries, keys, values = (part.transpose(1, 2) for part in parts)
+        own = Memory(keys, values, grid.mask)
+        return self._mix(queries, cache.extend(own) if cache else own, grid if wanted is None else grid.select(wanted))
+
+
+class SourceAttention(Attention):
     def memorize(self, x: Tensor, grid: Grid) -> Memory:
         """Project rows (M, D) to keys and values."""
         return Memory(self._split(self.k_proj(x), grid), self._split(self.v_proj(x), grid), grid.mask)
 
-    def forward(self, x: Tensor, grid: Grid, memory: Memory) -> Tensor:
-        """Each row attends to its group's memory. (M, D) -> (M, D)."""
-        queries = self._split(self.q_proj(x), grid)
-        mixed = F.scaled_dot_product_attention(queries, *memory, dropout_p=self.dropout if self.training else 0.0)
-        return self.out_proj(grid.pack(mixed.transpose(1, 2).flatten(2)))
+    def fold(self, memory: Memory) -> Source:
+        """For a source that many rows will read. It pays while the heads' keys are fewer than the width."""
+        sources, heads, positions, size = memory.keys.shape
+        if positions > 0.75 * size:
+            return memory
+
+        def through(vectors: Tensor, weight: Tensor) -> Tensor:
+            by_head = vectors.transpose(0, 1).flatten(1, 2) @ weight.unflatten(0, (heads, size))
+            return by_head.unflatten(1, (sources, positions)).transpose(0, 1).flatten(1, 2)
+
+        keys = memory.keys * size**-0.5
+        offsets = through(keys, self.q_proj.bias[:, None]).view(sources, 1, heads, positions)
+        if memory.mask is not None:
+            offsets = offsets.masked_fill(~memory.mask, -torch.inf)
+        # A head's weights sum to 1, so its values can carry its share of the output's bias.
+        values = through(memory.values, self.out_proj.weight.T).add_(self.out_proj.bias, alpha=1 / heads)
+        return Folded(through(keys, self.q_proj.weight), offsets.flatten(2), values)
+
+    def forward(self, x: Tensor, grid: Grid, source: Source) -> Tensor:
+        """Each row attends to its group's source. (M, D) -> (M, D)."""
+        if isinstance(source, Memory):
+            return self._mix(self._split(self.q_proj(x), grid), source, grid)
+        scores = torch.baddbmm(source.offsets, grid.pad(x), source.keys.mT)
+        return grid.pack(scores.unflatten(2, (self.heads, -1)).softmax(3).flatten(2) @ source.values)
 
     def _split(self, x: Tensor, grid: Grid) -> Tensor:
         return grid.pad(x).view(grid.groups, grid.width, self.heads, -1).transpose(1, 2)

@@ -26,7 +26,10 @@ class Candidates:
     def ranked(self) -> "Candidates":
         """Best first. Equal scores keep their order."""
         scores = self.scores.nan_to_num(nan=-torch.inf, neginf=-torch.inf)
-        order = scores.argsort(dim=1, descending=True, stable=True)
+        return self.picked(scores.argsort(dim=1, descending=True, stable=True))
+
+    def picked(self, order: Tensor) -> "Candidates":
+        """Those at the indices (B, K)."""
         sources = torch.arange(len(order), device=order.device)[:, None]
         return replace(self, **{name: value[sources, order] for name, value in self._tensors().items()})
 

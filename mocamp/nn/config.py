@@ -31,3 +31,4 @@ class TransformerConfig:
     decoder: StackConfig
     share_input_embeddings: bool = False
     share_output_embeddings: bool = False
+    length_score: float = 0.0  # a CMLM's weight for the length's log-probability in a candidate's score

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from mocamp.nn.attention import Attention, Cache, Memory
+from mocamp.nn.attention import Cache, SelfAttention, Source, SourceAttention
 from mocamp.nn.config import StackConfig
 from mocamp.nn.grid import Grid
 from mocamp.nn.primitives import ACTIVATIONS, Linear, dropout
@@ -14,27 +14,23 @@ class Layer(nn.Module):
     def __init__(self, config: StackConfig, source_width: int | None) -> None:
         super().__init__()
         self.config, width = config, config.width
-        self.self_attn = Attention(width, width, config.heads, config.attention_dropout)
+        self.self_attn = SelfAttention(width, width, config.heads, config.attention_dropout)
         self.self_attn_layer_norm = nn.LayerNorm(width)
         if source_width is not None:
-            self.encoder_attn = Attention(width, source_width, config.heads, config.attention_dropout)
+            self.encoder_attn = SourceAttention(width, source_width, config.heads, config.attention_dropout)
             self.encoder_attn_layer_norm = nn.LayerNorm(width)
         self.fc1 = Linear(width, config.hidden)
         self.fc2 = Linear(config.hidden, width)
         self.final_layer_norm = nn.LayerNorm(width)
 
     def forward(
-        self, x: Tensor, grid: Grid, by_source: Grid, source: Memory | None, cache: Cache | None, wanted: Tensor | None
+        self, x: Tensor, grid: Grid, by_source: Grid, source: Source | None, cache: Cache | None, wanted: Tensor | None
     ) -> Tensor:
         """(M, D) -> (M, D), or only the `wanted` rows: the others then serve as keys and values alone."""
-        h = self._before(x, self.self_attn_layer_norm)
-        own = self.self_attn.memorize(h, grid)
-        if cache is not None:
-            own = cache.extend(own)
+        h = self.self_attn(self._before(x, self.self_attn_layer_norm), grid, cache, wanted)
         if wanted is not None:
-            x, h = x.index_select(0, wanted), h.index_select(0, wanted)
-            grid, by_source = grid.select(wanted), by_source.select(wanted)
-        x = self._after(x, self.self_attn(h, grid, own), self.self_attn_layer_norm)
+            x, by_source = x.index_select(0, wanted), by_source.select(wanted)
+        x = self._after(x, h, self.self_attn_layer_norm)
 
         if source is not None:
             h = self._before(x, self.encoder_attn_layer_norm)

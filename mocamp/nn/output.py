@@ -10,12 +10,15 @@ from torch import Tensor
 
 def chunk_rows(vocabulary: int, device: torch.device) -> int:
     """Enough rows to keep the matrix product efficient, and on a CPU few enough to stay in cache."""
-    return max((2**20 if device.type == "cpu" else 2**26) // vocabulary, 128)
+    return max((2**20 if device.type == "cpu" else 2**26) // vocabulary, 192)
 
 
 def mixed_log_probs(logits: Sequence[Tensor]) -> Tensor:
-    """The log of an ensemble's mean probabilities, in fp32. Each (M, V) -> (M, V)."""
-    each = [scores.log_softmax(-1, dtype=torch.float32) for scores in logits]
+    """The log of an ensemble's mean probabilities, in fp32 and without gradients. Each (M, V) -> (M, V).
+
+    It may overwrite the logits, which spares the cache a second table of their size.
+    """
+    each = [torch.log_softmax(scores, -1, out=scores) for scores in (one.float().contiguous() for one in logits)]
     return each[0] if len(each) == 1 else torch.stack(each).logsumexp(0) - math.log(len(each))
 
 

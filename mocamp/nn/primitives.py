@@ -1,7 +1,6 @@
 """The smallest parts: projections, tables, dropout and activations."""
 
 import math
-import platform
 from collections.abc import Callable
 from functools import partial
 
@@ -9,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-ONEDNN = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu_,
     "gelu": F.gelu,
@@ -22,13 +20,6 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 class Linear(nn.Linear):
     def reset_parameters(self) -> None:
         """Left to `Transformer.initialize`, so that loading a checkpoint draws no random numbers."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        # With few rows against a large weight, as in decoding, PyTorch's default product uses several threads badly.
-        few_rows = self.in_features >= 512 and len(x) <= 256 and not torch.is_grad_enabled()
-        if few_rows and ONEDNN and x.is_cpu and x.dtype == torch.float32 and torch.get_num_threads() > 1:
-            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
-        return F.linear(x, self.weight, self.bias)
 
 
 class Embedding(nn.Embedding):

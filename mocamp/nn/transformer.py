@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from mocamp.nn.attention import Attention, Cache, Memory
+from mocamp.nn.attention import Attention, Cache, Memory, Source
 from mocamp.nn.config import StackConfig, TransformerConfig
 from mocamp.nn.grid import Grid, pack_tokens
 from mocamp.nn.layer import Layer
@@ -39,7 +39,7 @@ class Stack(nn.Module):
         grid: Grid,
         *,
         by_source: Grid | None = None,
-        source: Sequence[Memory] | None = None,
+        source: Sequence[Source] | None = None,
         caches: Sequence[Cache] | None = None,
         wanted: Tensor | None = None,
     ) -> Tensor:
@@ -71,6 +71,10 @@ class Decoder(Stack):
     def memorize(self, states: Tensor, grid: Grid) -> list[Memory]:
         """Each layer's source keys and values, for all candidates, passes and steps to share."""
         return [layer.encoder_attn.memorize(states, grid) for layer in self.layers]  # type: ignore[union-attr,operator]
+
+    def fold(self, source: Sequence[Memory]) -> list[Source]:
+        """The same, made cheaper to read many times. For decoding only."""
+        return [layer.encoder_attn.fold(one) for layer, one in zip(self.layers, source, strict=True)]  # type: ignore[union-attr,operator]
 
 
 class Transformer(nn.Module):

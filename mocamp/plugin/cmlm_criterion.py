@@ -17,22 +17,22 @@ class CmlmCriterionConfig(SmoothingConfig):
     cmlm_length_weight: float = option(1.0, "the weight of a sentence's length loss, in masked words")
 
 
+def mask_noise(sample: dict[str, Any], training: bool) -> torch.Tensor:
+    """fairseq seeds each update. A sentence's mask then depends on neither its rank nor its place in a batch."""
+    return fixed_noise(sample["id"], 1 + sample["target"].size(1), torch.initial_seed() if training else 0)
+
+
 @register_criterion("cmlm", dataclass=CmlmCriterionConfig)
 class CmlmCriterion(SummingCriterion):
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> tuple[Any, int, dict[str, Any]]:
-        target = sample["target"]
-        columns = 1 + target.size(1)
-        if model.training:
-            noise = torch.rand(len(target), columns, device=target.device)
-        else:
-            noise = fixed_noise(sample["id"], columns)
-        losses = model(cmlm_losses, sample["net_input"]["src_tokens"], target, noise, self.cfg.label_smoothing)
+        source, noise = sample["net_input"]["src_tokens"], mask_noise(sample, model.training)
+        losses = model(cmlm_losses, source, sample["target"], noise, self.cfg.label_smoothing)
         return report(
             sample,
-            losses.words + self.cfg.cmlm_length_weight * losses.length,
+            (losses.words + self.cfg.cmlm_length_weight * losses.length).sum(),
             losses.masked,
             nll_loss=losses.nll,
-            length_loss=losses.length,
+            length_loss=losses.length.sum(),
             length_accuracy=losses.right_lengths,
         )
 

@@ -1,6 +1,7 @@
 """The `cmlm_*` architectures, each with the training defaults that suit its size."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -29,7 +30,13 @@ class CmlmModel(Cmlm, FairseqFace):
         TransformerModel.add_args(parser)
         parser.add_argument("--apply-bert-init", action="store_true", help="start weights at N(0, 0.02), as the paper")
         parser.add_argument("--cmlm-post-norm", action="store_true", help="normalize after each block, as the paper")
+        parser.add_argument("--cmlm-length-score", type=float, help="the length's weight in ranking the length beam")
         parser.add_argument("--cmlm-separate-embeddings", action="store_true", help="tie no embeddings by default")
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *unused: Any, **also_unused: Any) -> Any:
+        """An autoregressive teacher has every weight but those of [MASK] and [LENGTH], which stay as drawn."""
+        fresh = {key: value for key, value in self.state_dict().items() if key.startswith(("mask_", "length_"))}
+        super().load_state_dict({**fresh, **state_dict} if fresh.keys().isdisjoint(state_dict) else state_dict)
 
     @classmethod
     @one_line_errors()

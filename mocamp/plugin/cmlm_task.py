@@ -12,7 +12,7 @@ from mocamp.decoding import BEAM_SEARCH_ONLY, Decoding
 from mocamp.errors import InputError
 from mocamp.formats.checkpoint import flatten
 from mocamp.formats.folder import Folder
-from mocamp.nn.narrow import narrowed
+from mocamp.nn.tuned import tuned
 from mocamp.plugin.cmlm_model import SIZES, training_defaults
 from mocamp.plugin.compat import one_line_errors, option
 from mocamp.plugin.generation import hypotheses
@@ -97,8 +97,7 @@ class MaskPredictGenerator:
             )
         if len({network.lead for network in self.networks}) > 1:
             raise InputError("--path mixes mocamp's and stock fairseq's CMLMs; an ensemble must be of one kind")
-        if decoding.fast:
-            self.networks = [narrowed(network) for network in self.networks]
+        self.networks = [tuned(network, narrow=decoding.fast) for network in self.networks]
 
     @one_line_errors()
     def generate(self, models: list[Any], sample: dict[str, Any], **unused: Any) -> list[list[dict[str, Any]]]:

@@ -42,6 +42,11 @@ def report(sample: Mapping[str, Any], loss: Any, size: int, **sums: Any) -> tupl
     return loss, size, {**logged, **counts}
 
 
+def counted(sample: Mapping[str, Any], loss: Any, size: int, log: dict[str, Any]) -> tuple[Any, int, dict[str, Any]]:
+    """A step's return value. A batch that only keeps an idle rank in step counts for nothing."""
+    return (loss, 0, {key: 0 * value for key, value in log.items()}) if sample.get("filler") else (loss, size, log)
+
+
 def total(logs: Logs, key: str) -> float:
     return float(sum(log.get(key, 0) for log in logs))
 

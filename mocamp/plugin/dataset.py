@@ -25,7 +25,7 @@ class Pairs(LanguagePairDataset):
         super().__init__(
             pairs.src, sizes[0], pairs.src_dict, pairs.tgt, sizes[1], pairs.tgt_dict, shuffle=pairs.shuffle
         )
-        self.split = split
+        self.split, self.training = split, limits is None
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         item = super().__getitem__(index)
@@ -42,6 +42,10 @@ class Pairs(LanguagePairDataset):
         return data_utils.batch_by_size(indices, self.num_tokens, sizes, max_tokens, max_sentences)
 
     def collater(self, samples: list[dict[str, Any]], **unused: Any) -> dict[str, Any]:
+        if not samples and self.training:
+            # For a rank that has run out of batches. fairseq's own stand-in also discards the size and the logs of the
+            # rank's real batches in that update, which inflates the gradient.
+            return {**self.collater([self[int(np.maximum(self.src_sizes, self.tgt_sizes).argmin())]]), "filler": True}
         if not samples:
             return {}
         sources = [sample["source"] for sample in samples]

@@ -8,7 +8,8 @@ from fairseq.dataclass import ChoiceEnum
 
 from mocamp.decoding import check_range
 from mocamp.moca.candidates import no_candidates
-from mocamp.moca.loss import Objective, moca_losses
+from mocamp.moca.loss import Objective, moca_cmlm_losses, moca_losses
+from mocamp.plugin.cmlm_criterion import mask_noise
 from mocamp.plugin.compat import one_line_errors, option
 from mocamp.plugin.criterion import Logs, SmoothingConfig, SummingCriterion, log_mean, report
 
@@ -46,7 +47,10 @@ class MocaCriterion(SummingCriterion):
         source, target = sample["net_input"]["src_tokens"], sample["target"]
         # Validation decodes the real metric, and K more candidates would only multiply its cost.
         ranked = self.task.candidates(source, target) if model.training else no_candidates(target)
-        losses = model(moca_losses, source, target, ranked, self.objective)
+        if self.task.masked:
+            losses = model(moca_cmlm_losses, source, target, ranked, self.objective, mask_noise(sample, model.training))
+        else:
+            losses = model(moca_losses, source, target, ranked, self.objective)
         if not model.training:
             return report(sample, losses.likelihood, sample["nsentences"])
         distinct = ranked.present.sum(1)

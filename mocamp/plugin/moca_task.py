@@ -17,18 +17,21 @@ from fairseq.tasks import register_task
 from omegaconf import II
 from torch import Tensor
 
+from mocamp.cmlm.network import Cmlm, StockCmlm
 from mocamp.decoding import Decoding, check_range
 from mocamp.errors import InputError
-from mocamp.formats.architecture import flag
-from mocamp.formats.checkpoint import read_checkpoint
+from mocamp.formats.architecture import flag, network_class
+from mocamp.formats.checkpoint import read_checkpoint, section
 from mocamp.metrics import METRICS, MetricOptions
 from mocamp.moca.candidates import Ranked, rank_candidates
 from mocamp.moca.shadow import Shadow
+from mocamp.nn.tuned import tuned
 from mocamp.plugin.compat import one_line_errors, option
-from mocamp.plugin.flags import is_training, schedule
+from mocamp.plugin.flags import is_training, refuse, schedule
 from mocamp.plugin.safeguard import Safeguard
+from mocamp.plugin.saving import checkpoint_to_load
 from mocamp.plugin.seq2seq import Seq2seqTask
-from mocamp.plugin.task import TextConfig, checkpoint_to_load, unwrap
+from mocamp.plugin.task import TextConfig, unwrap
 from mocamp.plugin.validation import metric_for
 from mocamp.search import search
 
@@ -42,6 +45,15 @@ SEARCH_FLAGS = {
     "min_len": "moca_min_len",
     "max_len_a": "moca_max_len_a",
     "max_len_b": "moca_max_len_b",
+}
+NOT_FOR_CMLMS: dict[str, tuple[Any, ...]] = {
+    "moca_search": ("diverse",),
+    "moca_diverse_groups": (None,),
+    "moca_diverse_strength": (1,),
+    "moca_lenpen": (None,),
+    "moca_no_repeat_ngram_size": (None,),
+    "moca_length_exponent": (1,),
+    "moca_position_weights": ("constant",),
 }
 
 
@@ -88,7 +100,7 @@ class MocaTask(Seq2seqTask):
         super().check_flags(args)
         if not is_training(args):
             return
-        if checkpoint_to_load(args) is None:
+        if (start := checkpoint_to_load(args)) is None:
             raise InputError("MoCa calibrates a trained model; add --finetune-from-model CHECKPOINT")
         if args.moca_metric not in METRICS and ":" not in args.moca_metric:
             raise InputError(f"--moca-metric must be {', '.join(METRICS)} or module:function, not {args.moca_metric}")
@@ -99,6 +111,12 @@ class MocaTask(Seq2seqTask):
         check_range("--moca-momentum", args.moca_momentum, 0.0, 1.0)
         check_range("--moca-candidates", args.moca_candidates, 2, 128)
         candidate_decoding(Decoding(), args)
+        if network_class(vars(args)) is StockCmlm:
+            raise InputError(f"--arch {args.arch} can only be decoded; MoCa calibrates the CMLMs of --task cmlm")
+        if network_class(vars(args)) is Cmlm:
+            refuse(args, NOT_FOR_CMLMS, "does not apply to a CMLM, whose candidates and score are its length beam's")
+            if network_class(section(read_checkpoint(start), "model")) is not Cmlm:
+                raise InputError(f"{start} is not a CMLM; train one from it with --task cmlm, and calibrate that")
 
     def metric_names(self) -> list[str]:
         name = self.cfg.moca_metric
@@ -115,6 +133,10 @@ class MocaTask(Seq2seqTask):
         return self.model
 
     @property
+    def masked(self) -> bool:
+        return isinstance(self.model, Cmlm)
+
+    @property
     def device(self) -> str:
         return str(next(self.model.parameters()).device)
 
@@ -129,7 +151,7 @@ class MocaTask(Seq2seqTask):
         dtype = next(self.model.parameters()).dtype
         # The shadow's weights stay in fp32, but it computes in the precision that the run has chosen.
         with torch.autocast("cuda", dtype) if source.is_cuda and dtype != torch.float32 else nullcontext():
-            found = search([self.shadow.network], source, self.decoding)
+            found = search([tuned(self.shadow.network)], source, self.decoding, keep_history=self.masked)
         text, metric = self.validator.text, self.validator.metrics(self.first_valid_split)[0]
         return rank_candidates(found, [text(ids) for ids in target.tolist()], text, metric.judge)
 
@@ -177,7 +199,7 @@ class MocaTask(Seq2seqTask):
         """fairseq calls this once for each update, and also after an AMP overflow, which lowers the loss scale."""
         assert self.shadow is not None
         scale = optimizer.scaler.get_scale() if isinstance(optimizer, AMPOptimizer) else None
-        optimizer.step()
+        super().optimizer_step(optimizer, model, update_num)
         if scale is None or optimizer.scaler.get_scale() >= scale:
             self.shadow.follow(unwrap(model))
 
@@ -202,4 +224,5 @@ def candidate_decoding(base: Decoding, cfg: Any) -> Decoding:
     if kind != "diverse" and changes["groups"] is not None:
         raise InputError("--moca-diverse-groups needs --moca-search diverse")
     changes["groups"] = (changes["groups"] or changes["beam"]) if kind == "diverse" else 1
-    return base.updated({**changes, "sampling": kind == "sampling"}, lambda name: flag(SEARCH_FLAGS[name]))
+    decoding = base.updated({**changes, "sampling": kind == "sampling"}, lambda name: flag(SEARCH_FLAGS[name]))
+    return replace(decoding, lengths=decoding.beam)

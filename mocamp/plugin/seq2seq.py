@@ -12,6 +12,7 @@ from mocamp.errors import InputError
 from mocamp.formats.architecture import network_class
 from mocamp.formats.checkpoint import flatten
 from mocamp.nn.output import smoothed_loss
+from mocamp.nn.tuned import tuned
 from mocamp.plugin.compat import one_line_errors
 from mocamp.plugin.criterion import BITS, Logs, SmoothingConfig, SummingCriterion, log_mean, report
 from mocamp.plugin.flags import schedule
@@ -34,15 +35,11 @@ class Seq2seqTask(TextTask):
 
     @classmethod
     def training_defaults(cls, args: Namespace) -> dict[str, Any]:
+        if issubclass(network_class(vars(args)), MaskedModel):
+            raise InputError("--task seq2seq is for transformer and bart models; train a CMLM with --task cmlm")
         if args.finetune_from_model:
             return schedule(args, lr=3e-5, warmup=500, max_tokens=4096)
         return schedule(args, lr=5e-4, warmup=4000, max_tokens=4096)
-
-    @classmethod
-    def check_flags(cls, args: Namespace) -> None:
-        if hasattr(args, "max_update") and issubclass(network_class(vars(args)), MaskedModel):
-            raise InputError(f"--task {cls.name} is for transformer and bart models; train a CMLM with --task cmlm")
-        super().check_flags(args)
 
     @classmethod
     def read_options(cls, decoding: Decoding, options: dict[str, Any]) -> Decoding:
@@ -57,7 +54,7 @@ class Seq2seqTask(TextTask):
             raise InputError("this model is a CMLM; use --task cmlm")
         options = flatten(args)
         decoding = self.read_options(self.folder.default_decoding(), options)
-        return BeamGenerator([model.eval() for model in models], decoding, options.get("nbest", 1))
+        return BeamGenerator([tuned(model) for model in models], decoding, options.get("nbest", 1))
 
 
 class BeamGenerator:

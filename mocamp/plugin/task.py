@@ -16,20 +16,23 @@ from omegaconf import II
 from mocamp.cmlm.network import Cmlm, StockCmlm
 from mocamp.decoding import Decoding
 from mocamp.errors import InputError
-from mocamp.formats.architecture import DROPOUTS, STRUCTURE, flag, network_class, network_config
+from mocamp.formats.architecture import SETTINGS, STRUCTURE, flag, network_class, network_config
 from mocamp.formats.checkpoint import FINGERPRINTS, flatten, read_checkpoint, section
 from mocamp.formats.folder import Folder
 from mocamp.formats.generation import FAIRSEQ_NAMES, UNSET, parse_eval_arguments, with_fairseq
 from mocamp.metrics import MetricOptions
 from mocamp.nn.transformer import Transformer
+from mocamp.plugin.adam import take_step
 from mocamp.plugin.allocator import keep_freed_memory
 from mocamp.plugin.cmlm_model import CmlmModel
 from mocamp.plugin.compat import one_line_errors
-from mocamp.plugin.criterion import Logs
+from mocamp.plugin.criterion import Logs, counted
 from mocamp.plugin.dataset import Pairs
 from mocamp.plugin.flags import is_training, refuse, steer
 from mocamp.plugin.generation import NEVER_HONOURED
 from mocamp.plugin.model import FairseqFace, StockCmlmFace
+from mocamp.plugin.ranks import WHOLE_COPIES, honour_shards, rank_defaults
+from mocamp.plugin.saving import checkpoint_to_load, is_finished, save_atomically
 from mocamp.plugin.validation import Validator, metric_for
 
 FACES: dict[type[Transformer], type[FairseqFace]] = {
@@ -62,8 +65,7 @@ class TextTask(TranslationTask):
     @classmethod
     def flag_defaults(cls, args: Namespace) -> dict[str, Any]:
         if is_training(args):
-            # fairseq would broadcast the checkpoint as objects that torch's safe loader refuses.
-            shared = {"criterion": cls.name, "load_checkpoint_on_all_dp_ranks": True}
+            shared = {"criterion": cls.name, **rank_defaults(args)}
             return {**shared, **cls.training_defaults(args), **inherited_architecture(args)}
         if not hasattr(args, "beam"):
             return {} if args.batch_size else {"max_tokens": 4096}
@@ -83,6 +85,7 @@ class TextTask(TranslationTask):
     def check_flags(cls, args: Namespace) -> None:
         if hasattr(args, "beam"):
             cls.read_options(Decoding(), vars(args))
+            honour_shards(args)
         for path in checkpoints_named(args):
             open_folder(args).check_dictionaries(read_checkpoint(path), path)
         if not is_training(args):
@@ -91,10 +94,13 @@ class TextTask(TranslationTask):
             raise InputError(f"--task {cls.name} needs --criterion {cls.name}, not {args.criterion}")
         if args.lr_scheduler == "inverse_sqrt" and args.warmup_updates < 1:
             raise InputError("--warmup-updates must be 1 or more; for a constant rate, add --lr-scheduler fixed")
-        if args.ddp_backend == "fully_sharded":
-            raise InputError("--ddp-backend fully_sharded is not supported; use pytorch_ddp or legacy_ddp")
-        harmless = {"model_parallel_size": (1,), "pipeline_model_parallel": (False,), "tpu": (False,), "bf16": (False,)}
-        refuse(args, {**harmless, "sentence_avg": (False,)}, f"is not supported by --task {cls.name}")
+        if args.ddp_backend in ("fully_sharded", "slowmo"):
+            raise InputError(f"--ddp-backend {args.ddp_backend} is not supported; use pytorch_ddp or legacy_ddp")
+        harmless = {**WHOLE_COPIES, "sentence_avg": (False,), "write_checkpoints_asynchronously": (False,)}
+        refuse(args, harmless, f"is not supported by --task {cls.name}")
+        if is_finished(args):
+            print(f"{args.save_dir} has made its {args.max_update} updates; raise --max-update to go on")
+            raise SystemExit(0)
         if metric_for(args.best_checkpoint_metric) or args.best_checkpoint_metric.endswith(("accuracy", "metric")):
             args.maximize_best_checkpoint_metric = True
 
@@ -110,6 +116,7 @@ class TextTask(TranslationTask):
     @one_line_errors()
     def setup_task(cls, cfg: Any, **kwargs: Any) -> Any:
         keep_freed_memory()
+        save_atomically()
         folder = open_folder(cfg)
         cfg.source_lang, cfg.target_lang = folder.source_lang, folder.target_lang
         fingerprints = torch.tensor(folder.fingerprints)
@@ -154,6 +161,24 @@ class TextTask(TranslationTask):
     def build_dataset_for_inference(self, src_tokens: Any, src_lengths: Any, constraints: Any = None) -> Pairs:
         return Pairs(super().build_dataset_for_inference(src_tokens, src_lengths), "input", self.limits)
 
+    # Training
+
+    def train_step(
+        self,
+        sample: dict[str, Any],
+        model: Any,
+        criterion: Any,
+        optimizer: Any,
+        update_num: int,
+        ignore_grad: bool = False,
+    ) -> tuple[Any, Any, dict[str, Any]]:
+        idle = ignore_grad or sample.get("filler", False)
+        loss, size, log = super().train_step(sample, model, criterion, optimizer, update_num, idle)
+        return counted(sample, loss, size, log)
+
+    def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
+        take_step(optimizer)
+
     # Validation
 
     def metric_names(self) -> list[str]:
@@ -180,7 +205,7 @@ class TextTask(TranslationTask):
         loss, size, log = FairseqTask.valid_step(self, sample, model, criterion)
         if self.metric_names():
             log.update(self.validator.statistics(unwrap(model), sample, self.validation_decoding))
-        return loss, size, log
+        return counted(sample, loss, size, log)
 
     def reduce_metrics(self, logging_outputs: Logs, criterion: Any) -> None:
         FairseqTask.reduce_metrics(self, logging_outputs, criterion)
@@ -200,15 +225,6 @@ def open_folder(cfg: Any) -> Folder:
     return Folder.open(Path(path), languages)
 
 
-def checkpoint_to_load(cfg: Any) -> Path | None:
-    """The file that `fairseq-train` starts from."""
-    if cfg.restore_file != "checkpoint_last.pt":
-        named = Path(cfg.restore_file.replace(".pt", f"{cfg.checkpoint_suffix}.pt"))
-        return named if named.exists() else None
-    last = Path(cfg.save_dir, f"checkpoint_last{cfg.checkpoint_suffix}.pt")
-    return last if last.exists() else cfg.finetune_from_model and Path(cfg.finetune_from_model)
-
-
 def checkpoints_named(args: Namespace) -> list[Path]:
     if is_training(args):
         return [path] if (path := checkpoint_to_load(args)) else []
@@ -223,9 +239,11 @@ def inherited_architecture(args: Namespace) -> dict[str, Any]:
     if not args.finetune_from_model:
         return {}
     start = section(read_checkpoint(Path(args.finetune_from_model)), "model")
-    if network_class(start) is not network_class(vars(args)):
+    kinds = network_class(start), network_class(vars(args))
+    if kinds[0] is not kinds[1] and kinds != (Transformer, Cmlm):
         raise InputError(f"--arch {args.arch} does not match {args.finetune_from_model}; use --arch {start['arch']}")
     for name in STRUCTURE:
         if name in start and getattr(args, name, start[name]) != start[name] and "positions" not in name:
             raise InputError(f"{flag(name)} differs from that of {args.finetune_from_model}; leave the flag out")
-    return {name: start[name] for name in (*STRUCTURE, *DROPOUTS) if start.get(name) is not None}
+    inherited = (*STRUCTURE, *SETTINGS) if kinds[0] is kinds[1] else STRUCTURE
+    return {name: start[name] for name in inherited if start.get(name) is not None}

@@ -20,7 +20,7 @@ from mocamp.errors import InputError
 from mocamp.formats.atomic import check_free, new_file, new_folder
 from mocamp.formats.binarized import Binarized, binarized_writer
 from mocamp.formats.folder import DATA_FILES, WEIGHTS_FILE, Folder
-from mocamp.nn.narrow import narrowed
+from mocamp.nn.tuned import tuned
 from mocamp.symbols import EOS
 from mocamp.workflow.batching import choose_device, decode_rows, settle
 from mocamp.workflow.export import open_trained
@@ -61,8 +61,7 @@ def distill(
         for start in range(0, len(sources), size)
     }
     mine = list(parts)[shard[0] - 1 :: shard[1]]
-    network.to(choose_device(device))
-    network = narrowed(network) if decoding.fast else network
+    network = tuned(network.to(choose_device(device)), narrow=decoding.fast)
     done, total = (sum(len(parts[p]) for p in paths) for paths in (filter(Path.exists, mine), mine))
     with tqdm(total=total, initial=done, unit="line", mininterval=0.1 if sys.stderr.isatty() else 60) as progress:
         for path in mine:

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,8 @@ from mocamp.errors import InputError
 from mocamp.formats.checkpoint import load_network, read_checkpoint
 from mocamp.formats.folder import SETTINGS_FILE, WEIGHTS_FILE, Folder
 from mocamp.formats.text import MAX_LINE_BYTES, clean
-from mocamp.nn.narrow import narrowed
 from mocamp.nn.transformer import Transformer
+from mocamp.nn.tuned import tuned
 from mocamp.workflow.batching import candidate_count, choose_device, decode_rows, settle
 from mocamp.workflow.windows import windows
 
@@ -45,6 +44,7 @@ class Model:
 
     def __init__(self, network: Transformer, folder: Folder) -> None:
         self.network, self.folder = network, folder
+        self._tuned: dict[bool, Transformer] = {}
 
     @classmethod
     def open(cls, path: str | PathLike[str], *, device: str | None = None) -> "Model":
@@ -60,11 +60,9 @@ class Model:
         return isinstance(self.network, MaskedModel)
 
     def network_for(self, decoding: Decoding) -> Transformer:
-        return self._narrow_network if decoding.fast else self.network
-
-    @cached_property
-    def _narrow_network(self) -> Transformer:
-        return narrowed(self.network)
+        if decoding.fast not in self._tuned:
+            self._tuned[decoding.fast] = tuned(self.network, narrow=decoding.fast)
+        return self._tuned[decoding.fast]
 
     def generate(self, texts: Iterable[str], **settings: Any) -> list[str]:
         """One output for each text, in order. A cut input or a capped output gives a warning."""

@@ -26,6 +26,7 @@ from mocamp.metrics.rouge import split_sentences
 from mocamp.moca.candidates import rank_candidates
 from mocamp.moca.loss import Objective, moca_losses
 from mocamp.moca.shadow import Shadow
+from mocamp.nn.tuned import tuned
 from mocamp.search import search
 from mocamp.symbols import BOS, EOS, PAD
 from mocamp.workflow.batching import padded
@@ -68,7 +69,7 @@ def ours(path: Path, device: str, decoding: Decoding) -> Step:
     shadow, metric = Shadow(network, 0.99), build_metric("rouge", [], MetricOptions(language="en"))
     return timed(
         network,
-        lambda source: search([shadow.network], source, decoding),
+        lambda source: search([tuned(shadow.network)], source, decoding),
         lambda found, targets: rank_candidates(found, [text(row) for row in targets], text, metric.judge),
         lambda source, target, ranked: moca_losses(network, source, target, ranked, OBJECTIVE).total,
     )

@@ -24,13 +24,13 @@ def test_loss_and_gradients_match_the_oracle(seed):
     sources, targets = random_rows(draws, 5), [*random_rows(draws, 4, shortest=1), [EOS]]
     noise = torch.rand(5, 1 + max(map(len, targets)))
     losses = cmlm_losses(network, batch(sources), batch(targets), noise, 0.1)
-    (losses.words + losses.length).backward()
+    (losses.words + losses.length).sum().backward()
 
     masks = [row.nonzero()[:, 0].tolist() for row in training_mask(torch.tensor([len(t) - 1 for t in targets]), noise)]
     pairs = [oracle.loss(literal, *example, 0.1) for example in zip(sources, targets, masks, strict=True)]
     words, length = map(sum, zip(*pairs, strict=True))
     (words + length).backward()
-    torch.testing.assert_close((losses.words, losses.length), (words, length), atol=1e-3, rtol=1e-5)
+    torch.testing.assert_close((losses.words.sum(), losses.length.sum()), (words, length), atol=1e-3, rtol=1e-5)
     assert losses.masked == sum(map(len, masks))
     assert_same_gradients(network, literal)
 
@@ -38,15 +38,16 @@ def test_loss_and_gradients_match_the_oracle(seed):
 def test_a_batch_of_empty_targets_trains_the_length_alone():
     network = random_network()
     losses = cmlm_losses(network, batch([[5, EOS]] * 2), batch([[EOS]] * 2), torch.rand(2, 2), 0.1)
-    (losses.words + losses.length).backward()
-    assert (losses.masked, losses.words.item()) == (0, 0)
+    (losses.words + losses.length).sum().backward()
+    assert (losses.masked, losses.words.sum().item()) == (0, 0)
     assert all(weight.grad.isfinite().all() for weight in network.parameters())
 
 
-@pytest.mark.parametrize("fixed", [False, True])
-def test_masks_are_uniform_in_count_and_place(fixed):
-    torch.manual_seed(0)
-    noise = fixed_noise(torch.arange(20_000), 9) if fixed else torch.rand(20_000, 9)
+@pytest.mark.parametrize("across", ["sentences", "seeds"])
+def test_masks_are_uniform_in_count_and_place(across):
+    noise = fixed_noise(torch.arange(20_000), 9)
+    if across == "seeds":
+        noise = torch.cat([fixed_noise(torch.tensor([7]), 9, seed) for seed in range(20_000)])
     masks = training_mask(torch.full((20_000,), 5), noise)
     assert (masks.sum(1).bincount() / 20_000).tolist() == pytest.approx([0, 0.2, 0.2, 0.2, 0.2, 0.2], abs=0.01)
     assert masks.float().mean(0).tolist() == pytest.approx([0.6] * 5 + [0] * 3, abs=0.012)

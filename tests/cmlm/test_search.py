@@ -53,9 +53,9 @@ def test_every_length_from_one_word_to_the_limit(passes):
 
 def test_a_large_vocabulary_in_several_chunks():
     network = random_network(vocabulary=9001, max_target_positions=60)
-    sources = random_rows(random.Random(0), 3, vocabulary=9001)
+    sources = random_rows(random.Random(0), 4, vocabulary=9001)
     ours = mask_predict([network], batch(sources), Decoding(passes=3, lengths=6))
-    assert (ours.tokens != PAD).sum() > 2 * 128
+    assert (ours.tokens != PAD).sum() > 2 * 192
     for index, source in enumerate(sources):
         assert_same_candidates(found(ours, index), oracle.mask_predict([network], source, 3, 6))
 
@@ -126,7 +126,7 @@ def test_passes_never_read_a_value_back(monkeypatch):
     with Watch():
         mask_predict([random_network()], batch(random_rows(random.Random(0), 4)), Decoding(passes=5))
     first_pass = names.index("sort")
-    assert names[first_pass:].count("_log_softmax") >= 5
+    assert names[first_pass:].count("log_softmax") >= 5
     assert not {"nonzero", "_local_scalar_dense", "masked_select", "item", "is_nonzero"} & set(names[first_pass:])
 
 

@@ -5,10 +5,10 @@ import torch
 import torch.nn.functional as F
 
 from mocamp.nn.output import top_k, word_log_probs
-from mocamp.nn.primitives import Linear, dropout
+from mocamp.nn.primitives import dropout
 from mocamp.seq2seq.scoring import token_log_probs
 from mocamp.symbols import EOS, PAD
-from tests.helpers import batch, random_rows, scramble, stock_and_ours
+from tests.helpers import batch, random_rows, stock_and_ours
 
 
 @pytest.mark.parametrize(
@@ -58,14 +58,6 @@ def test_the_output_layer_under_autocast():
     picked.sum().backward()
     torch.testing.assert_close(picked, (states @ weight.T).log_softmax(1).diagonal(), atol=0.2, rtol=0)
     assert weight.grad.dtype == torch.float32
-
-
-@pytest.mark.parametrize("bias", [True, False])
-def test_the_product_for_few_rows(monkeypatch, bias):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    linear, x = scramble(Linear(512, 33, bias=bias), 0), torch.randn(10, 512)[::2]
-    with torch.inference_mode():
-        torch.testing.assert_close(linear(x), F.linear(x, linear.weight, linear.bias), atol=1e-4, rtol=1e-4)
 
 
 def test_dropout_drops_its_share_in_every_column():

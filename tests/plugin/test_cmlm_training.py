@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from mocamp.formats.checkpoint import read_checkpoint, section
-from tests.helpers import TINY_CMLM, logged, read_lines, weights, write_lines
+from tests.helpers import TINY_CMLM, logged, read_lines, write_lines
 from tests.runner import fairseq, mocamp
 
 
@@ -51,21 +51,6 @@ def test_separate_dictionaries_from_fairseq_preprocess(raw, cmlm, tmp_path):
     assert fairseq("generate", data, "--task cmlm --path", cmlm, check=False).refused("another dictionary")
 
 
-def test_a_resumed_run_equals_an_unbroken_one(data, tmp_path):
-    for name, stops in (("whole", [6]), ("broken", [3, 6])):
-        for stop in stops:
-            fairseq(
-                "train",
-                data,
-                TINY_CMLM,
-                f"--dropout 0.1 --warmup-updates 2 --max-update {stop} --save-dir",
-                tmp_path / name,
-            )
-    torch.testing.assert_close(
-        *(weights(tmp_path / name / "checkpoint_last.pt") for name in ("whole", "broken")), atol=0, rtol=0
-    )
-
-
 def test_long_lines_are_cut_for_validation_and_targets_can_fill_the_limit(raw, data, tmp_path):
     long, folder = " ".join(["kano"] * 299), tmp_path / "data"
     for language, line in (("en", "the dog"), ("xx", long)):
@@ -99,7 +84,6 @@ def test_long_lines_are_cut_for_validation_and_targets_can_fill_the_limit(raw, d
         ("--arch transformer", "--arch"),
         ("--encoder-attention-heads 5", "--encoder-attention-heads"),
         ("--encoder-layerdrop 0.1", "--encoder-layerdrop"),
-        ("--ddp-backend fully_sharded", "--ddp-backend"),
         ("--eval-bleu-args '{\"iter_decode_max_iter\": 0}'", "--iter-decode-max-iter"),
         ("--eval-bleu-args '{\"passes\": 3}'", "cannot set passes"),
         ("--eval-bleu-args beam", "JSON"),

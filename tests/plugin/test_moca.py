@@ -1,5 +1,4 @@
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -9,13 +8,8 @@ from mocamp.formats.checkpoint import read_checkpoint
 from mocamp.moca.shadow import Shadow
 from mocamp.plugin.moca_task import MocaTask
 from mocamp.plugin.model import FairseqFace
-from tests.helpers import logged, needs_cuda, random_network, scramble, weights
+from tests.helpers import MOCA, logged, needs_cuda, random_network, scramble, shadow, weights
 from tests.runner import fairseq, mocamp
-
-MOCA = (
-    "--task moca --criterion moca --arch transformer --moca-candidates 4 --warmup-updates 1 "
-    """--eval-bleu-args '{"max_len_b": 20}'"""
-)
 
 
 @pytest.fixture
@@ -25,10 +19,6 @@ def calibrate(data, teacher, tmp_path):
         return fairseq("train", data, MOCA, "--batch-size 8", *start, *flags, **options)
 
     return run
-
-
-def shadow(path):
-    return read_checkpoint(path)["task_state"]["shadow"]
 
 
 def test_it_helps_and_the_result_is_a_stock_checkpoint(calibrate, data, raw, stock_plugin, tmp_path):
@@ -72,16 +62,6 @@ def test_an_amp_overflow_leaves_the_shadow_alone():
         optimizer.backward(factor * model.encoder.embed_tokens.weight.sum())
         task.optimizer_step(optimizer, model, 0)
         assert torch.equal(task.shadow.network.encoder.embed_tokens.weight, model.encoder.embed_tokens.weight) == moves
-
-
-def test_a_resumed_run_equals_an_unbroken_one(calibrate, tmp_path):
-    for name, stops in (("whole", [4]), ("broken", [2, 4])):
-        logs = [calibrate(f"--lr 0.003 --dropout 0.1 --max-update {stop}", name=name).log for stop in stops]
-    assert "the starting model has" in logs[0] and "the starting model has" not in logs[1]
-    for read in (weights, shadow):
-        torch.testing.assert_close(
-            *(read(tmp_path / name / "checkpoint_last.pt") for name in ("whole", "broken")), atol=0, rtol=0
-        )
 
 
 def test_a_wrecked_run_says_so_and_keeps_the_start(calibrate, teacher, tmp_path):
@@ -132,20 +112,6 @@ def test_bad_flags_get_one_line(calibrate, flags):
 
 def test_without_a_start_it_refuses(data, tmp_path):
     assert fairseq("train", data, MOCA, "--save-dir", tmp_path, check=False).refused("--finetune-from-model")
-
-
-def test_two_ranks_make_the_update_of_one(calibrate, tmp_path):
-    flags = "--lr 0.001 --optimizer sgd --max-update 2 --batch-size-valid 10"
-    one = calibrate(flags, "--update-freq 2")
-    ranks = f"--distributed-world-size 2 --distributed-no-spawn --distributed-init-method file://{tmp_path}/meeting"
-    flags += f" {ranks} --distributed-backend gloo --ddp-backend legacy_ddp --distributed-rank"
-    with ThreadPoolExecutor() as pool:
-        two, other = pool.map(lambda rank: calibrate(flags, rank, name="two", check=False), range(2))
-    assert two.code == other.code == 0, two.err[-2000:] + other.err[-2000:]
-    assert "training on 2 devices" in two.log
-    assert logged(two.log, "valid")[0]["rouge"] == logged(one.log, "valid")[0]["rouge"]
-    for read in (weights, shadow):
-        torch.testing.assert_close(*(read(tmp_path / name / "checkpoint_last.pt") for name in ("run", "two")))
 
 
 @needs_cuda

@@ -1,0 +1,44 @@
+"""Defaults that make fairseq's own data parallelism work as it is usually launched."""
+
+import os
+from argparse import Namespace
+from typing import Any
+
+import torch
+
+from mocamp.decoding import check_range
+
+# With each flag, the values that leave every rank a whole and equal copy of the weights and the optimizer.
+WHOLE_COPIES: dict[str, tuple[Any, ...]] = {
+    "model_parallel_size": (1,),
+    "pipeline_model_parallel": (False,),
+    "zero_sharding": ("none",),
+    "use_bmuf": (False,),
+    "tpu": (False,),
+    "bf16": (False,),  # it switches fairseq to TPUs
+}
+
+
+def rank_defaults(args: Namespace) -> dict[str, Any]:
+    # fairseq would broadcast the checkpoint as objects that torch's safe loader refuses.
+    chosen: dict[str, Any] = {"load_checkpoint_on_all_dp_ranks": True}
+    if args.cpu or not torch.cuda.is_available():
+        chosen.update(distributed_backend="gloo", ddp_backend="legacy_ddp")  # the others need GPUs
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        # Left to itself, fairseq takes torchrun's workers for independent runs when each sees one device or none.
+        chosen.update(
+            distributed_init_method="env://",
+            distributed_no_spawn=True,
+            distributed_world_size=int(os.environ["WORLD_SIZE"]),
+            distributed_rank=int(os.environ["RANK"]),
+            device_id=int(os.environ["LOCAL_RANK"]),
+        )
+    return chosen
+
+
+def honour_shards(args: Namespace) -> None:
+    """`fairseq-generate` accepts `--num-shards` and `--shard-id`, but splits its input by the ranks' flags."""
+    check_range("--num-shards", args.num_shards, 1, 2**20)
+    check_range("--shard-id", args.shard_id, 0, args.num_shards - 1)
+    if args.num_shards > 1:
+        args.distributed_world_size, args.distributed_rank = args.num_shards, args.shard_id

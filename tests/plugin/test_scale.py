@@ -1,0 +1,122 @@
+"""Several ranks, half precision and skipped batches."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.faults import record_shadows, spoil_second_batch
+from tests.helpers import assert_same_run, logged, needs_cuda, shadow, weights
+from tests.runner import ROOT, fairseq, split
+
+# In an epoch's second update, one rank has a real batch and then none. SGD without clipping shows any change of scale.
+EPOCHS = "--max-epoch 2 --optimizer sgd --lr 0.02 --clip-norm 0 --dropout 0 --log-interval 1 --save-interval 2"
+FP16 = "--fp16 --fp16-init-scale 4 --fp16-no-flatten-grads"  # fairseq flattens only on a GPU
+BIN = Path(sys.executable).parent
+TWO_DEVICES = """
+from fairseq_cli.train import cli_main
+import torch
+if __name__ == "__main__":
+    torch.cuda.device_count = lambda: 2
+    cli_main()
+"""
+LAUNCHERS = {
+    "torchrun": [
+        BIN / "torchrun",
+        "--standalone --local-addr 127.0.0.1 --nproc-per-node 2 --no-python",
+        BIN / "fairseq-train",
+    ],
+    "spawn": [Path(sys.executable), "two_devices.py --distributed-world-size 2"],
+}
+
+
+def assert_as_on_one_rank(training, log, tmp_path):
+    one = fairseq("train", *training, EPOCHS, "--update-freq 4 --save-dir", tmp_path / "one").log
+    assert "training on 2 devices" in log
+    assert_same_run(tmp_path / "one", tmp_path / "two")
+    for tag, names in (("train_inner", {"loss", "bsz", "gnorm"}), ("valid", {"loss", "chrf"})):
+        for ours, expected in zip(logged(log, tag), logged(one, tag), strict=True):
+            assert {name: ours[name] for name in names & ours.keys()} == pytest.approx(
+                {name: expected[name] for name in names & expected.keys()}, abs=0.002
+            )
+    assert [record["bsz"] for record in logged(log, "train_inner")] == [12, 9, 12, 9]
+
+
+def test_two_ranks_make_the_updates_of_one_and_hold_the_same_shadow(training, tmp_path):
+    ranks = f"--distributed-world-size 2 --distributed-no-spawn --distributed-init-method file://{tmp_path}/meeting"
+
+    def train(rank):
+        flags = (EPOCHS, ranks, f"--distributed-rank {rank} --update-freq 2 --save-dir", tmp_path / "two")
+        return fairseq("train", *training, *flags, prelude=partial(record_shadows, tmp_path))
+
+    with ThreadPoolExecutor() as pool:
+        first, _ = pool.map(train, range(2))
+    assert_as_on_one_rank(training, first.log, tmp_path)
+    if saved := shadow(tmp_path / "two/checkpoint_last.pt"):
+        for rank in range(2):
+            torch.testing.assert_close(torch.load(tmp_path / f"shadow{rank}.pt"), saved, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("training", ["cmlm", "moca"], indirect=True)
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_launchers(training, launcher, tmp_path):
+    flags = ("--cpu --num-workers 0 --log-format json --update-freq 2 --save-dir two --user-dir", ROOT / "mocamp")
+    (tmp_path / "two_devices.py").write_text(TWO_DEVICES)  # fairseq spawns a worker for each device
+    command = split([*LAUNCHERS[launcher], *training, EPOCHS, *flags])
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert_as_on_one_rank(training, done.stdout, tmp_path)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("flags", [FP16, "--amp", "--checkpoint-activations"])
+def test_precisions_and_recomputation_follow_the_plain_run(training, flags, device, tmp_path):
+    logs = [
+        fairseq(
+            "train", *training, "--max-update 2 --lr 1e-4 --save-dir", tmp_path / name, extra, cpu=device == "cpu"
+        ).log
+        for name, extra in (("plain", ""), ("other", flags))
+    ]
+    plain, other = (logged(log, "valid")[-1]["loss"] for log in logs)
+    assert other == pytest.approx(plain, rel=0.01)
+    assert_same_run(tmp_path / "plain", tmp_path / "other", atol=0.003, rtol=0, check_dtype=False)
+
+
+@pytest.mark.parametrize("training", ["moca"], indirect=True)
+@pytest.mark.parametrize(("fault", "flags"), [("memory", ""), ("overflow", FP16)])
+def test_a_skipped_batch_leaves_the_shadow_alone(training, fault, flags, tmp_path):
+    steps = "--moca-momentum 0.5 --max-update 2 --save-interval-updates 1 --keep-interval-updates 9 --save-dir"
+    log = fairseq("train", *training, flags, steps, tmp_path, prelude=partial(spoil_second_batch, fault)).log
+    assert ("recover from OOM" if fault == "memory" else "overflow detected") in log
+    first, second = (tmp_path / f"checkpoint_1_{update}.pt" for update in (1, 2))
+    for name, weight in shadow(second).items():
+        torch.testing.assert_close(weight, (shadow(first)[name] + weights(second)[name]) / 2)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--ddp-backend fully_sharded",
+        "--ddp-backend slowmo",
+        "--zero-sharding os",
+        "--use-bmuf",
+        "--model-parallel-size 2",
+        "--bf16",
+        "--write-checkpoints-asynchronously",
+    ],
+)
+@pytest.mark.parametrize("training", ["cmlm", "moca"], indirect=True)
+def test_a_mode_that_cannot_work_is_refused(training, flags, tmp_path):
+    assert fairseq("train", *training, flags, "--save-dir", tmp_path, check=False).refused(flags.split()[0])
+
+
+@pytest.mark.parametrize("task", ["cmlm", "seq2seq"])
+def test_shards_of_a_test_set_add_up(data, cmlm, teacher, task):
+    flags = (data, f"--task {task} --batch-size 8 --path", cmlm if task == "cmlm" else teacher)
+    shards = [fairseq("generate", *flags, f"--num-shards 2 --shard-id {shard}").lines("H") for shard in range(2)]
+    found = [(int(index), fields[0][1]) for shard in shards for index, fields in shard.items()]
+    assert all(shards) and sorted(found) == list(enumerate(fairseq("generate", *flags).texts))
