@@ -17,6 +17,7 @@ command -v mocamp > /dev/null || PATH=$examples/../.venv/bin:$PATH
 plugin=$(python -c 'import mocamp; print(mocamp.__path__[0])')
 
 stage() { [[ " ${STAGES:-$1} " == *" $1 "* ]]; }
+extra_stage() { [[ " ${STAGES:-} " == *" $1 "* ]]; }  # runs only when it is named
 
 # Each output appears whole or not at all, so one that exists is done.
 once() {  # OUTPUT COMMAND...

@@ -45,7 +45,7 @@ def corpus(tmp_path_factory):
 @pytest.mark.parametrize(
     ("recipe", "variables", "last"),
     [
-        ("multi30k", {}, "calibrated"),
+        ("multi30k", {}, "cmlm-calibrated"),
         ("en-zh", {}, "cmlm-4-passes"),
         ("samsum", {}, "calibrated"),
         *(("wmt", {"PAIR": pair}, "cmlm-10-passes") for pair in ("wmt14-en-de", "wmt16-en-ro", "wmt17-en-zh")),

@@ -9,8 +9,11 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 import mocamp as api
-from tests.runner import ROOT, mocamp
+from tests.helpers import logged
+from tests.runner import ROOT, fairseq, mocamp
 
 # Each may import only from those before it.
 LAYERS = [
@@ -62,3 +65,16 @@ def test_a_model_folder_of_format_1_gives_what_it_always_gave():
     fixture = ROOT / "tests/fixtures/format-1"
     expected = json.loads((fixture / "expected.json").read_text())
     assert api.load(fixture / "model", device="cpu").generate(expected) == list(expected.values())
+
+
+@pytest.mark.parametrize("task", ["cmlm", "moca"])
+def test_a_run_of_format_1_is_validated_exported_and_carried_on(task, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/fixtures/format-1", tmp_path / "stored"))
+    run = json.loads((tmp_path / "stored/runs.json").read_text())[task]
+    last = f"{task}-run/checkpoint_last.pt"
+    (record,) = logged(fairseq("validate", "data", f"--task {task} --path {last}").log, "valid")
+    assert record["loss"] == pytest.approx(run["loss"], abs=0.002)
+    mocamp(f"export {last} --data data --out exported")
+    log = fairseq("train", "data", run["flags"], f"--save-dir {task}-run --max-update 4 --log-interval 1").log
+    assert [record["num_updates"] for record in logged(log, "train_inner")] == [3, 4]
+    assert "the starting model has" not in log

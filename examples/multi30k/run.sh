@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Multi30k English-German on a CPU: a CMLM, an autoregressive teacher, and the teacher calibrated by MoCa.
+# Multi30k English-German on a CPU: a teacher, a CMLM distilled from it, and each of them calibrated by MoCa.
 source "$(dirname "$0")/../common.sh" "$@"
 
 if stage data; then
@@ -8,14 +8,10 @@ if stage data; then
     --test "$corpus"/test_2016_flickr.{en,de}.gz --vocab-size 4000 --out data
 fi
 
-# Both models have 4+4 layers of width 128, and see 6,000 batches of 2,048 tokens at a rate that falls to zero.
+# Every model has 4+4 layers of width 128, and sees batches of 2,048 tokens at a rate that falls to zero.
 schedule=(--max-tokens 2048 --lr 0.004 --lr-scheduler polynomial_decay --validate-interval 2 --save-interval 2)
-
-if stage cmlm; then
-  train cmlm data 6000 800 --task cmlm --criterion cmlm --arch cmlm_tiny "${schedule[@]}"
-  evaluate cmlm-10-passes cmlm "bleu chrf" --passes 10 --lengths 5
-  evaluate cmlm-4-passes cmlm "bleu chrf" --passes 4 --lengths 5
-fi
+cmlm=(--task cmlm --criterion cmlm --arch cmlm_tiny)
+four_passes=(--best-checkpoint-metric bleu --eval-bleu-args '{"iter_decode_max_iter": 4}')
 
 if stage teacher; then
   train teacher data 6000 800 --task seq2seq --criterion seq2seq --arch transformer "${schedule[@]}" \
@@ -24,22 +20,55 @@ if stage teacher; then
   evaluate teacher teacher "bleu chrf"
 fi
 
-# The control sees the same batches at the same rates, so any difference comes from the ranking loss.
-further=(--arch transformer --finetune-from-model teacher/model.pt --batch-size 32 --batch-size-valid 128 --lr 2e-4
-  --lr-scheduler polynomial_decay --dropout 0 --best-checkpoint-metric bleu --save-interval-updates 100)
-moca=(--task moca --criterion moca --moca-metric bleu --moca-candidates 8 "${further[@]}")
+# A control sees the same batches at the same rates as its calibration, so any difference comes from the ranking loss.
+further=(--batch-size 32 --batch-size-valid 128 --lr 2e-4 --lr-scheduler polynomial_decay --dropout 0
+  --best-checkpoint-metric bleu --save-interval-updates 100)
+moca=(--task moca --criterion moca --moca-metric bleu --moca-candidates 8)
+from_teacher=(--arch transformer --finetune-from-model teacher/model.pt "${further[@]}")
 
 if stage control; then
-  train control data 300 20 --task seq2seq --criterion seq2seq "${further[@]}"
+  train control data 300 20 --task seq2seq --criterion seq2seq "${from_teacher[@]}"
   evaluate control control "bleu chrf"
 fi
 
 if stage moca; then
-  train calibrated data 300 20 "${moca[@]}"
+  train calibrated data 300 20 "${moca[@]}" "${from_teacher[@]}"
   BASELINE=control evaluate calibrated calibrated "bleu chrf"
 fi
 
-if stage fixed-generator; then  # momentum 1, as in BRIO
-  train fixed-generator data 300 20 "${moca[@]}" --moca-momentum 1
+if stage cmlm; then
+  once distilled mocamp distill data --teacher calibrated --out distilled
+  train cmlm distilled 11000 200 "${cmlm[@]}" "${schedule[@]}" "${four_passes[@]}" --finetune-from-model teacher/model.pt \
+    --lr 0.006 --weight-decay 0.03 --dropout 0.05 --validate-interval 4 --save-interval 4
+  evaluate cmlm cmlm "bleu chrf"
+fi
+
+# Both rank by the score that calibration trains. SEED=2 repeats them under other names.
+seed=${SEED:+-seed-$SEED}
+from_cmlm=(--arch cmlm_tiny --finetune-from-model cmlm/model.pt "${further[@]}" "${four_passes[@]}" --lr 3e-4
+  --cmlm-length-score 1 --save-interval-updates 125 --seed "${SEED:-1}")
+
+if stage cmlm-control; then
+  train "cmlm-control$seed" distilled 250 20 "${cmlm[@]}" "${from_cmlm[@]}"
+  evaluate "cmlm-control$seed" "cmlm-control$seed" "bleu chrf"
+fi
+
+if stage cmlm-moca; then
+  train "cmlm-calibrated$seed" distilled 250 20 "${moca[@]}" "${from_cmlm[@]}" --moca-candidates 6 --moca-margin 0.03
+  BASELINE=cmlm-control$seed evaluate "cmlm-calibrated$seed" "cmlm-calibrated$seed" "bleu chrf"
+fi
+
+if extra_stage fixed-generator; then  # momentum 1, as in BRIO
+  train fixed-generator data 300 20 "${moca[@]}" "${from_teacher[@]}" --moca-momentum 1
   BASELINE=control evaluate fixed-generator fixed-generator "bleu chrf"
 fi
+
+if extra_stage cmlm-raw; then  # from random weights, on the references
+  train cmlm-raw data 6000 800 "${cmlm[@]}" "${schedule[@]}"
+  evaluate cmlm-raw cmlm-raw "bleu chrf" --passes 4
+fi
+
+echo "== Test BLEU"
+for output in *.txt; do
+  [ ! -e "$output" ] || mocamp score --hyp "$output" --ref data/test.jsonl | awk -v name="${output%.txt}" '{ print $2, name; exit }'
+done

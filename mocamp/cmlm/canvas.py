@@ -40,7 +40,8 @@ class Canvas:
     def __init__(self, lengths: Tensor, lead: int) -> None:
         self.device, self.lead, self.lengths = lengths.device, lead, lengths.cpu()
         self.sizes = self.lengths + lead + 1
-        self.whole = self._layout(self.sizes)
+        self.whole = self._latest = self._layout(self.sizes)
+        self._taking_part = self.sizes > 0
         owners, positions = self.whole.grid.places(self.device)
         self.is_word = (positions >= lead) & (positions < lead + lengths.flatten()[owners])
         self.tokens = torch.where(positions < lead, BOS, EOS)
@@ -59,8 +60,9 @@ class Canvas:
         """The pass that masks `counts` (B, L) words, if any. Candidates with none to mask stay out of it."""
         if not counts.any():
             return None
-        layout = self.whole if counts.all() else self._layout(self.sizes * (counts > 0))
-        return Pass(layout, *Grid.of(counts.flatten(), self.device).places(self.device))
+        if not torch.equal(counts > 0, self._taking_part):
+            self._taking_part, self._latest = counts > 0, self._layout(self.sizes * (counts > 0))
+        return Pass(self._latest, *Grid.of(counts.flatten(), self.device).places(self.device))
 
     def run(
         self, plan: Pass, networks: Sequence[MaskedModel], memories: Sequence[Sequence[Source]], *, keep_words: bool

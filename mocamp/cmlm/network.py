@@ -34,13 +34,6 @@ class MaskedModel(Transformer):
         """Padded sources (B, S) -> what the decoder attends to, and logits for N = 0, 1, ... (B, lengths)."""
         raise NotImplementedError
 
-    def scores(self, confidences: Tensor, lengths: Tensor, length_log_probs: Tensor) -> Tensor:
-        """(Σ log pᵢ + w · log p(N)) / N, with w = 0 in the paper. (B, L, N), (B, L), (B, lengths) -> (B, L)."""
-        total = confidences.sum(2)
-        if self.config.length_score:
-            total = total + self.config.length_score * length_log_probs.gather(1, lengths)
-        return total / lengths.clamp(min=1)
-
     def predict(
         self,
         tokens: Tensor,

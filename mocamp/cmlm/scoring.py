@@ -1,4 +1,4 @@
-"""The search's confidences in finished candidates, computed again with gradients."""
+"""The score that ranks the length beam, and its confidences computed again with gradients."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,12 @@ from mocamp.nn.attention import Memory
 from mocamp.nn.grid import Grid
 from mocamp.nn.output import word_log_probs
 from mocamp.symbols import PAD
+
+
+def candidate_scores(confidences: Tensor, lengths: Tensor, length_log_probs: Tensor, weight: float) -> Tensor:
+    """(Σ log pᵢ + w · log p(N)) / N, with w = 0 in the paper. (B, L, N), (B, L), (B, lengths) -> (B, L)."""
+    total = confidences.sum(2)
+    return (total + weight * length_log_probs.gather(1, lengths) if weight else total) / lengths.clamp(min=1)
 
 
 def replayed_log_probs(network: MaskedModel, memory: Sequence[Memory], history: Tensor, predicted: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 from mocamp.cmlm.canvas import Canvas, Pass
 from mocamp.cmlm.masking import remask_counts
 from mocamp.cmlm.network import MaskedModel
+from mocamp.cmlm.scoring import candidate_scores
 from mocamp.decoding import Decoding
 from mocamp.nn.candidates import Candidates, length_limits
 from mocamp.nn.output import mixed_log_probs
@@ -49,10 +50,11 @@ def mask_predict(
     canvas = Canvas(lengths, networks[0].lead)
     if reference is not None and force_words:
         canvas.write(reference)
+    weight = networks[0].config.length_score
 
     def scores() -> Tensor:
-        confidences = canvas.unpack(canvas.confidence, 0)
-        return networks[0].scores(confidences, lengths, length_log_probs).masked_fill(~possible, -torch.inf)
+        found = candidate_scores(canvas.unpack(canvas.confidence, 0), lengths, length_log_probs, weight)
+        return found.masked_fill(~possible, -torch.inf)
 
     history, predicted = [], []
     for plan in (

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mocamp.cmlm.loss import target_losses
 from mocamp.cmlm.network import MaskedModel
-from mocamp.cmlm.scoring import replayed_log_probs
+from mocamp.cmlm.scoring import candidate_scores, replayed_log_probs
 from mocamp.moca.candidates import Ranked
 from mocamp.nn.output import smoothed_loss
 from mocamp.nn.transformer import Transformer
@@ -86,7 +86,8 @@ def moca_cmlm_losses(
     scores = ranked.quality.float()
     if ranked.history is not None and ranked.predicted is not None:
         confidences = replayed_log_probs(network, memory, ranked.history, ranked.predicted)
-        scores = network.scores(confidences, (ranked.tokens > EOS).sum(2), length_logits.float().log_softmax(1))
+        lengths, length_log_probs = (ranked.tokens > EOS).sum(2), length_logits.float().log_softmax(1)
+        scores = candidate_scores(confidences, lengths, length_log_probs, network.config.length_score)
     return _losses(scores, likelihood, ranked, objective)
 
 

@@ -20,11 +20,12 @@ from torch import Tensor
 from mocamp.cmlm.network import Cmlm, StockCmlm
 from mocamp.decoding import Decoding, check_range
 from mocamp.errors import InputError
-from mocamp.formats.architecture import flag, network_class
-from mocamp.formats.checkpoint import read_checkpoint, section
+from mocamp.formats.architecture import LENGTH_SCORE, flag, network_class
+from mocamp.formats.checkpoint import load_network, read_checkpoint, section
 from mocamp.metrics import METRICS, MetricOptions
 from mocamp.moca.candidates import Ranked, rank_candidates
 from mocamp.moca.shadow import Shadow
+from mocamp.nn.transformer import Transformer
 from mocamp.nn.tuned import tuned
 from mocamp.plugin.compat import one_line_errors, option
 from mocamp.plugin.flags import is_training, refuse, schedule
@@ -93,6 +94,8 @@ class MocaTask(Seq2seqTask):
     def training_defaults(cls, args: Namespace) -> dict[str, Any]:
         score = args.moca_metric if args.moca_metric in METRICS else "metric"
         chosen = schedule(args, lr=2e-5, warmup=100, max_tokens=1024, max_update=2000)
+        if network_class(vars(args)) is Cmlm:
+            chosen[LENGTH_SCORE] = 1.0
         return {**chosen, "best_checkpoint_metric": score, "save_interval_updates": 200, "keep_interval_updates": 1}
 
     @classmethod
@@ -169,12 +172,13 @@ class MocaTask(Seq2seqTask):
         self.shadow = Shadow(model, self.cfg.moca_momentum)
         path = checkpoint_to_load(self.cfg)
         assert path is not None
-        saved = read_checkpoint(path).get("task_state") or {}
+        state = read_checkpoint(path)
+        saved = state.get("task_state") or {}
         if "shadow" in saved and self.resumed:
             self.shadow.load_state_dict(saved["shadow"])
             self.safeguard = Safeguard(self.cfg.best_checkpoint_metric, saved["start"], saved["best"])
             return
-        score = self.measure(model)
+        score = self.measure(load_network(state, self.folder, path).to(self.device))  # as stored, with its own ranking
         self.safeguard = Safeguard(self.cfg.best_checkpoint_metric, score, score)
         writes = not self.cfg.no_save and not (torch.distributed.is_initialized() and torch.distributed.get_rank())
         best = Path(self.cfg.save_dir, f"checkpoint_best{self.cfg.checkpoint_suffix}.pt")
@@ -185,14 +189,13 @@ class MocaTask(Seq2seqTask):
         """fairseq restores its best score only when it carries on a run."""
         return hasattr(checkpoint_utils.save_checkpoint, "best")
 
-    def measure(self, model: Any) -> float:
-        """The validation score of the model as it is. Every worker decodes the whole split, and so agrees."""
+    def measure(self, network: Transformer) -> float:
+        """A network's validation score. Every worker decodes the whole split, and so agrees."""
         split, sums = self.first_valid_split, Counter[str]()
         pairs = self.dataset(split)
-        model.eval()
         for batch in pairs.batch_by_size(pairs.ordered_indices(), self.cfg.max_tokens_valid, self.cfg.batch_size_valid):
             sample = utils.apply_to_sample(lambda x: x.to(self.device), pairs.collater([pairs[i] for i in batch]))
-            sums.update(self.validator.statistics(model, sample, self.validation_decoding))
+            sums.update(self.validator.statistics(network, sample, self.validation_decoding))
         return self.validator.scores(sums)[self.cfg.best_checkpoint_metric]
 
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:

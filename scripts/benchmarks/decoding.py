@@ -51,6 +51,8 @@ def entries(args: argparse.Namespace) -> dict[str, tuple]:
         STOCK_CMLM: (decoders.stock, args.stock_cmlm, stock_paper, args.batches),
         "mocamp CMLM, T=10, ℓ=5": (decoders.ours, args.cmlm, paper, args.batches),
         "mocamp CMLM, --fast": (decoders.ours, args.cmlm, {**paper, "fast": True}, args.batches),
+        "mocamp CMLM, T=4, ℓ=5": (decoders.ours, args.cmlm, {**paper, "passes": 4}, args.batches),
+        "mocamp CMLM, T=4, --fast": (decoders.ours, args.cmlm, {**paper, "passes": 4, "fast": True}, args.batches),
         "stock beam 5": (decoders.stock, args.teacher, {"beam": 5}, args.beam_batches),
         "mocamp beam 5": (decoders.ours, args.teacher, {"beam": 5}, args.beam_batches),
     }
@@ -131,6 +133,23 @@ def run(args: argparse.Namespace, trained: bool) -> None:
         "Speed-up, best batch",
     ]
     print_table([*header, "Peak MB", *["BLEU"] * bool(outputs)], rows)
+    if args.plot and outputs:
+        plot({row[0]: (float(row[-1]), [ms[row[0], columns[0]], best[row[0]]]) for row in rows}, columns[0], args.plot)
+
+
+def plot(points: dict[str, tuple[float, list[float]]], first_batch: int, path: Path) -> None:
+    """Each contender's BLEU against its speed, at the first batch size and at its best."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 3.8), dpi=110, layout="constrained")
+    panels = figure.subplots(1, 2, sharey=True)
+    for index, (axes, title) in enumerate(zip(panels, (f"Batch {first_batch}", "Best batch"), strict=True)):
+        for name, (bleu, times) in points.items():
+            axes.plot(1000 / times[index], bleu, "o" if "CMLM" in name else "s", label=None if index else name)
+        axes.set(title=title, xlabel="Sentences a second", ylabel=None if index else "BLEU", xlim=0)
+        axes.grid(alpha=0.3)
+    figure.legend(loc="outside right center", fontsize=8)
+    figure.savefig(path)
 
 
 def main() -> None:
@@ -143,6 +162,7 @@ def main() -> None:
     parser.add_argument("--sentences", type=int, default=8, help="the sample for each batch size; at least a batch")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default="", metavar="REGEX", help="run the contenders whose names match")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw trained models' BLEU against their speed")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()

@@ -106,3 +106,13 @@ def test_another_dictionary_of_the_same_size_is_refused(data, cmlm, tmp_path):
     flags = ("--task cmlm --arch cmlm_tiny --save-dir", tmp_path, "--finetune-from-model", cmlm)
     assert fairseq("train", other, *flags, check=False).refused("another dictionary")
     assert mocamp("export", cmlm, "--data", other, "--out", tmp_path / "m", check=False).refused("another dictionary")
+
+
+def test_a_cmlm_starts_from_its_teachers_weights_and_sizes(data, teacher, tmp_path):
+    flags = "--task cmlm --arch cmlm_tiny --max-update 1 --lr 1e-7 --save-dir"
+    fairseq("train", data, flags, tmp_path, "--finetune-from-model", teacher)
+    start, ours = read_checkpoint(teacher)["model"], read_checkpoint(tmp_path / "checkpoint_last.pt")
+    shared = start.keys() & ours["model"].keys()
+    assert len(shared) > 70 and section(ours, "model")["dropout"] == 0.1
+    torch.testing.assert_close(*({key: one[key] for key in shared} for one in (start, ours["model"])))
+    assert 0.05 < ours["model"]["mask_embedding"].std() < 0.3

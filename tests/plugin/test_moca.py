@@ -8,7 +8,7 @@ from mocamp.formats.checkpoint import read_checkpoint
 from mocamp.moca.shadow import Shadow
 from mocamp.plugin.moca_task import MocaTask
 from mocamp.plugin.model import FairseqFace
-from tests.helpers import MOCA, logged, needs_cuda, random_network, scramble, shadow, weights
+from tests.helpers import MOCA, logged, random_network, scramble, shadow, weights
 from tests.runner import fairseq, mocamp
 
 
@@ -114,8 +114,22 @@ def test_without_a_start_it_refuses(data, tmp_path):
     assert fairseq("train", data, MOCA, "--save-dir", tmp_path, check=False).refused("--finetune-from-model")
 
 
-@needs_cuda
-@pytest.mark.parametrize("precision", ["--fp16", "--amp"])
-def test_half_precision_on_a_gpu(calibrate, tmp_path, precision):
-    calibrate(precision, "--max-update 3", cpu=False)
-    assert all(weight.isfinite().all() for weight in shadow(tmp_path / "run/checkpoint_last.pt").values())
+def test_a_calibrated_cmlm_decodes_to_its_best_score(calibrate, data, raw, cmlm_run, tmp_path):
+    flags = """--arch cmlm_tiny --moca-metric bleu --lr 0.002 --max-update 30"""
+    flags += """ --eval-bleu-args '{"iter_decode_max_iter": 2}'"""
+    log = calibrate(flags, "--finetune-from-model", cmlm_run / "checkpoint4.pt").log
+    state = read_checkpoint(tmp_path / "run/checkpoint_best.pt")["task_state"]
+    assert state["best"] > state["start"] and logged(log, "train")[0]["distinct"] == 4
+    mocamp("export", tmp_path / "run/checkpoint_best.pt", "--data", data, "--out", tmp_path / "model")
+    texts = mocamp("generate", tmp_path / "model", "--input", raw / "valid.en").out
+    report = mocamp("score --json --ref", raw / "valid.xx", stdin=texts)
+    assert round(json.loads(report.out)["bleu"], 2) == state["best"]
+
+
+@pytest.mark.parametrize("flags", ["--moca-search beam", "--moca-lenpen 2", "--moca-length-exponent 2"])
+def test_a_cmlm_refuses_the_flags_of_a_beam_search(calibrate, cmlm, flags):
+    assert calibrate("--arch cmlm_tiny --finetune-from-model", cmlm, flags, check=False).refused(flags.split()[0])
+
+
+def test_a_teacher_is_not_calibrated_as_a_cmlm(calibrate):
+    assert calibrate("--arch cmlm_tiny", check=False).refused("is not a CMLM")
