@@ -35,8 +35,7 @@ def adam_update(weight: Tensor, gradient: Tensor, state: dict[str, Any], group: 
 
 def take_step(optimizer: Any) -> None:
     """Anything but Adam in fp32 on a CPU takes its own step."""
-    first = next(iter(optimizer.params))
-    if type(optimizer) is not FairseqAdam or not first.is_cpu or first.dtype != torch.float32:
+    if type(optimizer) is not FairseqAdam or not all(w.is_cpu and w.dtype == torch.float32 for w in optimizer.params):
         optimizer.step()
         return
     for group in optimizer.param_groups:
