@@ -39,7 +39,7 @@ def target_losses(
 
     states = network.predict(tokens, masked, positions, grid, grid, memory)
     rows = torch.arange(len(masked), device=target.device)
-    picked, mean = word_log_probs(states, network.decoder.output_projection.weight, rows, tokens[masked])
+    picked, mean = word_log_probs(states, network.decoder.output_projection.weight, rows, tokens[masked], keep=True)
     return Losses(
         words=picked.new_zeros(len(target)).index_add(0, owners[masked], smoothed_loss(picked, mean, smoothing)),
         length=F.cross_entropy(length_logits.float(), lengths, reduction="none"),
