@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from mocamp.formats.checkpoint import _STRAY
 from mocamp.nn.output import top_k, word_log_probs
 from mocamp.nn.primitives import dropout
 from mocamp.seq2seq.scoring import token_log_probs
@@ -24,7 +25,7 @@ from tests.helpers import batch, random_rows, stock_and_ours
 )
 def test_our_blocks_compute_fairseqs_models(arch, arguments):
     stock, ours = stock_and_ours(arch, **arguments)
-    assert ours.state_dict().keys() == {key for key in stock.state_dict() if "_float_tensor" not in key}
+    assert ours.state_dict().keys() == {key for key in stock.state_dict() if not _STRAY.fullmatch(key)}
     draws = random.Random(0)
     source, target = batch(random_rows(draws, 4), "left"), batch(random_rows(draws, 4))
     inputs = F.pad(target[:, :-1], (1, 0), value=EOS).masked_fill(target == PAD, PAD)
