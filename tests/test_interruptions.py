@@ -62,7 +62,7 @@ def command(request, raw, data, teacher, cmlm, cmlm_run, tmp_path_factory):
         small = shutil.copytree(data, tmp_path_factory.mktemp("small") / "data")
         for path in small.glob("valid.*-*"):
             shutil.copyfile(path, small / path.name.replace("valid", "train"))
-        return ["distill", small, "--beam 1 --max-len-b 9 --teacher", teacher]
+        return ["distill", small, "--beam 1 --max-len-b 9 --teacher", teacher, "--extra", raw / "test.en"]
     return ["average", cmlm_run, "--best 2"] if request.param == "average" else ["export", cmlm, "--data", data]
 
 

@@ -46,8 +46,8 @@ def prepare(args: Namespace) -> None:
 def distill(args: Namespace) -> None:
     from mocamp.workflow.distill import distill
 
-    options = {"shard": args.shard, "device": args.device, "overwrite": args.overwrite, "settings": _settings(args)}
-    distill(args.data, args.teacher, args.out, **options)
+    options = {name: getattr(args, name) for name in ("extra", "shard", "device", "overwrite")}
+    distill(args.data, args.teacher, args.out, settings=_settings(args), **options)
 
 
 def average(args: Namespace) -> None:

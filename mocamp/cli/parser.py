@@ -93,6 +93,7 @@ def _distill(parser: ArgumentParser) -> None:
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--teacher", type=Path, required=True, metavar="CKPT", help="a checkpoint or a model folder")
     _out(parser, "DATA2")
+    parser.add_argument("--extra", type=Path, metavar="FILE", help="more sources for the teacher, as raw text")
     parser.add_argument("--shard", type=_shard, default=(1, 1), metavar="I/N", help="do share I of N, counted from 1")
     _decoding(parser)
 

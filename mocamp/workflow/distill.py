@@ -9,7 +9,9 @@ import json
 import logging
 import shutil
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +22,13 @@ from mocamp.errors import InputError
 from mocamp.formats.atomic import check_free, new_file, new_folder
 from mocamp.formats.binarized import Binarized, binarized_writer
 from mocamp.formats.folder import DATA_FILES, WEIGHTS_FILE, Folder
+from mocamp.formats.text import read_texts
+from mocamp.formats.tokenizers import cut
 from mocamp.nn.tuned import tuned
 from mocamp.symbols import EOS
 from mocamp.workflow.batching import choose_device, decode_rows, settle
 from mocamp.workflow.export import open_trained
+from mocamp.workflow.windows import windows
 
 logger = logging.getLogger(__name__)
 
@@ -35,12 +40,13 @@ def distill(
     teacher: Path,
     out: Path,
     *,
+    extra: Path | None = None,
     shard: tuple[int, int] = (1, 1),
     device: str | None = None,
     overwrite: bool = False,
     settings: dict[str, Any] | None = None,
 ) -> None:
-    """`shard` is (I, N), counted from 1."""
+    """`extra` holds more sources as raw text. `shard` is (I, N), counted from 1."""
     if out.resolve() == data.resolve():
         raise InputError("--out must differ from the data folder, whose targets would be lost")
     check_free(out, overwrite, DATA_FILES)
@@ -51,11 +57,22 @@ def distill(
     decoding = settle(network, taught.default_decoding(), settings or {})
     prefix = folder.binarized("train", folder.source_lang)
     sources = Binarized(prefix)
-    size = max(PART_TOKENS * len(sources) // len(sources.tokens), 1)
+    weights = teacher / WEIGHTS_FILE if teacher.is_dir() else teacher
+    record = {"teacher": _digest(weights), "sources": _digest(Path(f"{prefix}.bin")), **asdict(decoding)}
+    if extra is not None:
+        if not extra.is_file():
+            raise InputError(f"{extra} is {'not a regular file' if extra.exists() else 'missing'}; check --extra")
+        if not sum(map(bool, read_texts(extra, "source"))):
+            raise InputError(f"{extra} has no text; check --extra")
+        record["extra"] = _digest(extra)
 
     work = out.resolve().with_name(f"{out.resolve().name}.parts")
-    weights = teacher / WEIGHTS_FILE if teacher.is_dir() else teacher
-    _claim(work, {"teacher": _digest(weights), "sources": _digest(Path(f"{prefix}.bin")), **asdict(decoding)})
+    _claim(work, record)
+    if extra is not None:
+        prefix = work / "sources" / prefix.name
+        _join(sources, _encoded(extra, folder, network.limits[0]), prefix, len(folder.source.symbols))
+        sources = Binarized(prefix)
+    size = max(PART_TOKENS * len(sources) // len(sources.tokens), 1)
     parts = {
         work / f"{start // size:06}.json": range(start, min(start + size, len(sources)))
         for start in range(0, len(sources), size)
@@ -77,7 +94,7 @@ def distill(
         if missing := sum(not path.exists() for path in parts):
             logger.info(f"this shard is done; the last to finish the other {missing} parts in {work} will write {out}")
             return
-        _assemble(folder, list(parts), out, overwrite)
+        _assemble(folder, prefix, list(parts), out, overwrite)
         (work / "settings.json").unlink()
     shutil.rmtree(work, ignore_errors=True)
 
@@ -102,12 +119,37 @@ def _claim(work: Path, settings: dict[str, Any]) -> None:
             raise InputError(f"{work} was begun with another teacher, data or settings; use those, or delete it")
 
 
-def _assemble(folder: Folder, parts: list[Path], out: Path, overwrite: bool) -> None:
+def _encoded(path: Path, folder: Folder, limit: int) -> Iterator[list[list[int]]]:
+    """Windows of the lines that are not blank, cut to what the teacher reads."""
+    long = 0
+    for window in windows(filter(None, read_texts(path, "source"))):
+        rows = folder.source.encode(window)
+        long += sum(len(row) > limit for row in rows)
+        yield [cut(row, limit) for row in rows]
+    if long:
+        logger.warning(f"cut {long:,} lines of {path} to {limit:,} tokens")
+
+
+def _join(sources: Binarized, more: Iterator[list[list[int]]], prefix: Path, vocabulary: int) -> None:
+    """The first shard to arrive writes all the sources at `prefix`."""
+    with FileLock(prefix.parent.with_name("lock")):
+        if not prefix.parent.exists():
+            with (
+                new_folder(prefix.parent, (), overwrite=False) as scratch,
+                binarized_writer(scratch / prefix.name, vocabulary) as write,
+            ):
+                for rows in chain(windows(sources[row] for row in range(len(sources))), more):
+                    write(rows)
+
+
+def _assemble(folder: Folder, sources: Path, parts: list[Path], out: Path, overwrite: bool) -> None:
     targets, count, capped = folder.binarized("train", folder.target_lang), 0, []
     with new_folder(out, DATA_FILES, overwrite=overwrite) as scratch:
         for path in folder.path.iterdir():
             if any(map(path.match, DATA_FILES)) and path.with_suffix("") != targets:
-                shutil.copyfile(path, scratch / path.name)
+                shutil.copyfile(
+                    sources.with_name(path.name) if path.stem == sources.name else path, scratch / path.name
+                )
         with binarized_writer(scratch / targets.name, len(folder.target.symbols)) as write:
             for path in parts:
                 try:

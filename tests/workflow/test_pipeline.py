@@ -71,6 +71,26 @@ def test_distill_resumes_and_shards(data, teacher, tmp_path, monkeypatch):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["split", "whole"]
 
 
+def test_distill_adds_extra_sources(raw, data, teacher_model, tmp_path, monkeypatch):
+    def run(lines, **options):
+        extra, settings = write_lines(tmp_path / "extra.en", lines), {"beam": 1, "max_len_b": 20}
+        distill.distill(data, teacher_model, tmp_path / "out", extra=extra, settings=settings, **options)
+
+    monkeypatch.setattr(distill, "PART_TOKENS", 9000)
+    lines, teacher = read_lines(raw / "test.en"), api.load(teacher_model)
+    with pytest.raises(api.InputError, match="has no text"):
+        run(["", " "])
+    run(["", *lines], shard=(1, 2))
+    with pytest.raises(api.InputError, match="another teacher, data or settings"):
+        run(lines[1:])
+    run(["", *lines], shard=(2, 2))
+    sources, targets = (Binarized(tmp_path / f"out/train.en-xx.{language}") for language in ("en", "xx"))
+    texts = [*read_lines(raw / "train.en"), *lines]
+    assert [sources[row] for row in range(len(sources))] == teacher.folder.source.encode(texts)
+    expected = [result.candidates[0].ids for result in teacher.results(lines, beam=1, max_len_b=20)]
+    assert [targets[row][:-1] for row in range(1501, len(targets))] == expected
+
+
 def test_average_takes_the_best_and_says_when_they_are_gone(cmlm_run, teacher, tmp_path):
     epochs = sorted(
         cmlm_run.glob("checkpoint[0-9]*.pt"), key=lambda path: read_checkpoint(path)["extra_state"]["val_loss"]
