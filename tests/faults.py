@@ -61,6 +61,14 @@ def spoil_second_batch(kind):
     FairseqTask.train_step = spoiled
 
 
+def show_a_gpu():
+    """One that fails as soon as it is used."""
+    import torch
+
+    torch.cuda.is_available = lambda: True
+    torch.cuda.current_device = lambda: 99
+
+
 def record_shadows(folder):
     """Every rank saves its shadow after each update."""
     import torch

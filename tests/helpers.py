@@ -2,6 +2,7 @@
 
 import json
 from argparse import Namespace
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +10,7 @@ import torch
 from fairseq.data import Dictionary
 from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_REGISTRY
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from mocamp.formats.architecture import network_class, network_config
 from mocamp.formats.checkpoint import load_weights, read_checkpoint
@@ -87,6 +89,22 @@ def found(candidates, source):
 def assert_same_candidates(ours, expected):
     assert [tokens for tokens, _ in ours] == [tokens for tokens, _ in expected]
     assert [score for _, score in ours] == pytest.approx([score for _, score in expected], abs=1e-4)
+
+
+@contextmanager
+def operations():
+    """Lists the names of torch's operations as they run. Indexing by a mask counts as `nonzero`."""
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            names.append(function.__name__.partition(".")[0])
+            if names[-1].startswith("index") and isinstance(args[1], list):
+                names.extend("nonzero" for index in args[1] if index is not None and index.dtype == torch.bool)
+            return function(*args, **(kwargs or {}))
+
+    names = []
+    with Watch():
+        yield names
 
 
 def assert_same_gradients(first, second):

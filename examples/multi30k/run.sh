@@ -37,9 +37,10 @@ if stage moca; then
 fi
 
 if stage cmlm; then
-  once distilled mocamp distill data --teacher calibrated --out distilled
-  train cmlm distilled 11000 200 "${cmlm[@]}" "${schedule[@]}" "${four_passes[@]}" --finetune-from-model teacher/model.pt \
-    --lr 0.006 --weight-decay 0.03 --dropout 0.05 --validate-interval 4 --save-interval 4
+  once spliced.en python "$examples/multi30k/splice.py" "$corpus/train.en.gz" spliced.en 5
+  once distilled mocamp distill data --teacher teacher --extra spliced.en --out distilled
+  train cmlm distilled 15000 200 "${cmlm[@]}" "${schedule[@]}" "${four_passes[@]}" --finetune-from-model teacher/model.pt \
+    --lr 0.006 --weight-decay 0.03 --dropout 0 --cmlm-mask-bias 2
   evaluate cmlm cmlm "bleu chrf"
 fi
 

@@ -9,8 +9,9 @@ from torch import Tensor
 from mocamp.cmlm.masking import training_mask
 from mocamp.cmlm.network import MaskedModel
 from mocamp.nn.attention import Memory
-from mocamp.nn.grid import Grid, pack_tokens
+from mocamp.nn.grid import lay_out
 from mocamp.nn.output import smoothed_loss, word_log_probs
+from mocamp.symbols import PAD
 
 
 class Losses(NamedTuple):
@@ -32,14 +33,13 @@ def target_losses(
     network: MaskedModel, memory: list[Memory], length_logits: Tensor, target: Tensor, noise: Tensor, smoothing: float
 ) -> Losses:
     """The same, for sources that the network has read."""
-    tokens, counts = pack_tokens(target)
-    grid, lengths = Grid.of(counts, target.device), counts.to(target.device) - 1
-    masked = grid.pack(training_mask(lengths, noise)[:, : grid.width]).nonzero()[:, 0]
-    owners, positions = grid.places(target.device)
+    tokens, positions, grid = lay_out(target)
+    lengths, owners = (target != PAD).sum(1) - 1, grid.places(target.device)[0]
+    masked = training_mask(lengths, noise)[owners, positions].nonzero()[:, 0]
 
     states = network.predict(tokens, masked, positions, grid, grid, memory)
     rows = torch.arange(len(masked), device=target.device)
-    picked, mean = word_log_probs(states, network.decoder.output_projection.weight, rows, tokens[masked], keep=True)
+    picked, mean = word_log_probs(states, network.decoder.output_projection.weight, rows, tokens[masked])
     return Losses(
         words=picked.new_zeros(len(target)).index_add(0, owners[masked], smoothed_loss(picked, mean, smoothing)),
         length=F.cross_entropy(length_logits.float(), lengths, reduction="none"),

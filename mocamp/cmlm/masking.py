@@ -18,6 +18,11 @@ def training_mask(lengths: Tensor, noise: Tensor) -> Tensor:
     return ranks < counts[:, None]
 
 
+def favour_more_masks(noise: Tensor, bias: float) -> Tensor:
+    """Make the masked share the largest of `bias` uniform draws, as few passes see mostly masks. (B, 1 + width)."""
+    return torch.cat([noise[:, :1] ** (1 / bias), noise[:, 1:]], 1)
+
+
 def fixed_noise(ids: Tensor, columns: int, seed: int = 0) -> Tensor:
     """Uniform noise that depends on a sentence's id and the seed, not on its batch or device. (B,) -> (B, columns)."""
     x = ids[:, None] * 0x9E3779B1 + torch.arange(1, columns + 1, device=ids.device) * 0x85EBCA77

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from mocamp.nn.attention import Memory, Source
 from mocamp.nn.config import TransformerConfig
-from mocamp.nn.grid import Grid, pack_tokens
+from mocamp.nn.grid import Grid, lay_out
 from mocamp.nn.primitives import Linear
 from mocamp.nn.transformer import Transformer
-from mocamp.symbols import BOS, EOS, UNK
+from mocamp.symbols import BOS, EOS, PAD, UNK
 
 
 class MaskedModel(Transformer):
@@ -30,7 +30,7 @@ class MaskedModel(Transformer):
     def mask_vector(self) -> Tensor:
         raise NotImplementedError
 
-    def read(self, source: Tensor) -> tuple[list[Memory], Tensor]:
+    def read(self, source: Tensor, *, packed: bool = True) -> tuple[list[Memory], Tensor]:
         """Padded sources (B, S) -> what the decoder attends to, and logits for N = 0, 1, ... (B, lengths)."""
         raise NotImplementedError
 
@@ -63,16 +63,13 @@ class Cmlm(MaskedModel):
     def mask_vector(self) -> Tensor:
         return self.mask_embedding
 
-    def read(self, source: Tensor) -> tuple[list[Memory], Tensor]:
+    def read(self, source: Tensor, *, packed: bool = True) -> tuple[list[Memory], Tensor]:
         # [LENGTH] follows the source and shares its last position, which tells it the source's length outright.
-        tokens, counts = pack_tokens(F.pad(source, (0, 1), value=EOS))
-        grid = Grid.of(counts, source.device)
-        last = (counts.cumsum(0) - 1).to(source.device)
-        positions = grid.places(source.device)[1]
-        positions[last] -= 1
-        vectors = self.encoder.embed_tokens(tokens).index_put_((last,), self.length_embedding)
-        states = self.encoder(vectors, positions, grid)
-        return self.decoder.memorize(states, grid), self.length_projection(states[last])
+        tokens, positions, grid = lay_out(F.pad(source, (0, 1), value=EOS), packed=packed)
+        last = grid.places(source.device)[1] == source.size(1)
+        vectors = self.length_embedding.where(last[:, None], self.encoder.embed_tokens(tokens))
+        states = self.encoder(vectors, positions - last.long(), grid)
+        return self.decoder.memorize(states, grid), self.length_projection(grid.pad(states)[:, -1])
 
     def initialize(self, std: float | None = None) -> None:
         super().initialize(std)
@@ -99,10 +96,10 @@ class StockCmlm(MaskedModel):
     def mask_vector(self) -> Tensor:
         return self.decoder.embed_tokens.weight[UNK]
 
-    def read(self, source: Tensor) -> tuple[list[Memory], Tensor]:
-        tokens, counts = pack_tokens(F.pad(source, (1, 0), value=BOS))
-        grid = Grid.of(counts, source.device)
-        states = self.encoder(self.encoder.embed_tokens(tokens), grid.places(source.device)[1], grid)
-        pooled = (grid.pad(states) / counts.to(states)[:, None, None]).sum(1)
+    def read(self, source: Tensor, *, packed: bool = True) -> tuple[list[Memory], Tensor]:
+        source = F.pad(source, (1, 0), value=BOS)
+        tokens, positions, grid = lay_out(source, packed=packed)
+        states, real = self.encoder(self.encoder.embed_tokens(tokens), positions, grid), (source != PAD)[:, :, None]
+        pooled = (grid.pad(states) * real / real.sum(1, keepdim=True)).sum(1)
         logits = self.decoder.get_submodule("embed_length")(pooled)
         return self.decoder.memorize(states, grid), logits[:, 2 : self.max_words + 3]

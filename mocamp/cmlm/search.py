@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from mocamp.cmlm.canvas import Canvas, Pass
@@ -10,11 +11,14 @@ from mocamp.cmlm.masking import remask_counts
 from mocamp.cmlm.network import MaskedModel
 from mocamp.cmlm.scoring import candidate_scores
 from mocamp.decoding import Decoding
+from mocamp.nn.attention import Source
 from mocamp.nn.candidates import Candidates, length_limits
+from mocamp.nn.graphs import call, rounded_up
 from mocamp.nn.output import mixed_log_probs
 from mocamp.symbols import PAD
 
 FOLD_FROM = 8  # candidate passes that repay folding the source
+GRAPH_SOURCES, GRAPH_ROWS = 16, 4096  # a larger batch keeps a GPU busy without graphs
 
 
 @torch.no_grad()
@@ -32,10 +36,15 @@ def mask_predict(
     Given padded references (B, N), decode at their lengths alone; with `force_words`, also fill in their words,
     which scores them as the search would.
     """
-    memories, length_logits = zip(*(network.read(source) for network in networks), strict=True)
-    ceiling = min(network.max_words for network in networks)
+    small = len(source) <= GRAPH_SOURCES and source.numel() * decoding.lengths <= GRAPH_ROWS
+    graphs = networks[0].graphs if small and not torch.is_autocast_enabled() else None
+    if graphs is not None:  # either kind of CMLM adds one token
+        source = F.pad(source, (0, rounded_up(source.size(1) + 1, 16) - 1 - source.size(1)), value=PAD)
+    # Not in fast mode, where a batch with a long source would round differently from one without.
+    fold = not decoding.fast and (decoding.lengths if reference is None else 1) * decoding.passes >= FOLD_FROM
+    memories, length_log_probs = call(graphs, read_sources, networks, source, fold, graphs is None)
+    ceiling = length_log_probs.size(1) - 1
     limits = length_limits(source, decoding, default=ceiling, ceiling=ceiling)
-    length_log_probs = mixed_log_probs([logits[:, : ceiling + 1] for logits in length_logits])
     if reference is None:
         lengths, possible = likeliest_lengths(length_log_probs, decoding.lengths, decoding.min_len, limits)
         capped = lengths.maximum(length_log_probs.argmax(1, keepdim=True)) >= limits[:, None]
@@ -44,10 +53,8 @@ def mask_predict(
         possible = torch.ones_like(lengths, dtype=torch.bool)
         capped = torch.zeros_like(possible)
 
-    # Not in fast mode, where a batch with a long source would round differently from one without.
-    if lengths.size(1) * decoding.passes >= FOLD_FROM and not decoding.fast:
-        memories = tuple(network.decoder.fold(memory) for network, memory in zip(networks, memories, strict=True))
-    canvas = Canvas(lengths, networks[0].lead)
+    lead = networks[0].lead
+    canvas = Canvas(lengths, lead, None if graphs is None else lead + ceiling + 1)
     if reference is not None and force_words:
         canvas.write(reference)
     weight = networks[0].config.length_score
@@ -73,6 +80,15 @@ def mask_predict(
         history=torch.stack(history, 2) if keep_history else None,
         predicted=torch.stack(predicted, 2) if keep_history else None,
     ).ranked()
+
+
+def read_sources(
+    networks: Sequence[MaskedModel], source: Tensor, fold: bool, packed: bool
+) -> tuple[Sequence[Sequence[Source]], Tensor]:
+    """(B, S) -> what each network's decoder attends to, and the log-probability of each length (B, lengths)."""
+    read, ceiling = [network.read(source, packed=packed) for network in networks], min(n.max_words for n in networks)
+    memories = [n.decoder.fold(memory) if fold else memory for n, (memory, _) in zip(networks, read, strict=True)]
+    return memories, mixed_log_probs([logits[:, : ceiling + 1] for _, logits in read])
 
 
 def exact_passes(canvas: Canvas, passes: int) -> list[Pass | None]:

@@ -1,6 +1,6 @@
 """Packed rows, and the padded grid that only attention needs."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,8 +8,7 @@ from torch import Tensor
 from mocamp.symbols import PAD
 
 
-@dataclass(frozen=True)
-class Grid:
+class Grid(NamedTuple):
     """Where M packed rows lie in G groups of `width` places."""
 
     groups: int
@@ -26,6 +25,15 @@ class Grid:
         groups, width = filled.shape
         return cls(groups, width, filled.flatten().nonzero()[:, 0].to(device), filled[:, None, None].to(device))
 
+    @classmethod
+    def over(cls, real: Tensor, *, packed: bool) -> "Grid":
+        """The places that are `real` (G, width). Unpacked, the others are rows too, and the device is not awaited."""
+        groups, width = real.shape
+        slots = real.flatten().nonzero()[:, 0] if packed else None
+        if slots is not None and len(slots) == real.numel():
+            return cls(groups, width)
+        return cls(groups, width, slots, real[:, None, None])
+
     def pad(self, rows: Tensor, value: float = 0) -> Tensor:
         """(M, ...) -> (G, width, ...)."""
         if self.slots is not None:
@@ -39,7 +47,7 @@ class Grid:
 
     def select(self, rows: Tensor) -> "Grid":
         """The same grid, holding only these rows, in this order."""
-        return replace(self, slots=rows if self.slots is None else self.slots[rows])
+        return self._replace(slots=rows if self.slots is None else self.slots[rows])
 
     def places(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """Each row's group, and its position there. (M,), (M,)."""
@@ -47,7 +55,8 @@ class Grid:
         return slots // self.width, slots % self.width
 
 
-def pack_tokens(tokens: Tensor) -> tuple[Tensor, Tensor]:
-    """Strip padding from either side. (B, S) -> the tokens (M,), and their counts on the host (B,)."""
+def lay_out(tokens: Tensor, *, packed: bool = True) -> tuple[Tensor, Tensor, Grid]:
+    """Texts padded on either side (B, S) -> their tokens (M,), the position of each (M,), and their grid."""
     real = tokens != PAD
-    return tokens[real], real.sum(1).cpu()
+    grid = Grid.over(real, packed=packed)
+    return grid.pack(tokens), grid.pack((real.cumsum(1) - 1).clamp(min=0)), grid

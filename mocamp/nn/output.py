@@ -27,6 +27,8 @@ def top_k(scores: Tensor, k: int, block: int = 32) -> tuple[Tensor, Tensor]:
 
     The k best lie in the k blocks with the highest maxima, and a plain maximum is vectorised where top-k is not.
     """
+    if k == 1 and scores.is_cuda:
+        return scores.max(1, keepdim=True)
     rows, columns = scores.shape
     whole = columns // block * block
     if whole < 8 * k * block:
@@ -38,18 +40,15 @@ def top_k(scores: Tensor, k: int, block: int = 32) -> tuple[Tensor, Tensor]:
     return values, shortlist.gather(1, picks)
 
 
-def word_log_probs(
-    states: Tensor, weight: Tensor, rows: Tensor, words: Tensor, *, keep: bool = False
-) -> tuple[Tensor, Tensor]:
+def word_log_probs(states: Tensor, weight: Tensor, rows: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
     """log p(words[i] | states[rows[i]]), and that row's mean log-probability, which label smoothing needs.
 
-    (M, D), (V, D), (P,), (P,) -> (P,), (P,), in fp32. The backward pass computes the logits again, unless they are
-    few enough to `keep`.
+    (M, D), (V, D), (P,), (P,) -> (P,), (P,), in fp32. The backward pass computes the logits again.
     """
     if torch.is_autocast_enabled(states.device.type):
         dtype = torch.get_autocast_dtype(states.device.type)
         states, weight = states.to(dtype), weight.to(dtype)
-    picked, mean = _WordLogProbs.apply(states, weight, rows, words, keep and states.requires_grad)
+    picked, mean = _WordLogProbs.apply(states, weight, rows, words)
     return picked, mean[rows]
 
 
@@ -60,11 +59,8 @@ def smoothed_loss(picked: Tensor, mean: Tensor, smoothing: float) -> Tensor:
 
 class _WordLogProbs(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, states: Tensor, weight: Tensor, rows: Tensor, words: Tensor, keep: bool
-    ) -> tuple[Tensor, Tensor]:
+    def forward(ctx: Any, states: Tensor, weight: Tensor, rows: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
         ctx.save_for_backward(states, weight, rows, words)
-        ctx.kept = []
         size = chunk_rows(len(weight), states.device)
         picked, means = states.new_zeros(len(rows), dtype=torch.float32), []
         for index, chunk in enumerate(states.split(size)):
@@ -73,11 +69,10 @@ class _WordLogProbs(torch.autograd.Function):
                 local = (rows - index * size).clamp(0, len(chunk) - 1)
                 picked = torch.where(rows // size == index, log_probs[local, words], picked)
                 means.append(log_probs.mean(1))
-                ctx.kept += [log_probs] * keep
         return picked, torch.cat(means) if means else picked.clone()
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None, None]:
         picked, mean = grads
         states, weight, rows, words = ctx.saved_tensors
         size = chunk_rows(len(weight), states.device)
@@ -87,11 +82,11 @@ class _WordLogProbs(torch.autograd.Function):
             part = slice(start, start + size)
             chunk = states[part]
             # d log p(w) / d logits = onehot(w) - p, and the mean over w has 1 / V in place of the one-hot.
-            to_logits = (ctx.kept.pop(0) if ctx.kept else mixed_log_probs([chunk @ weight.T])).exp_()
+            to_logits = mixed_log_probs([chunk @ weight.T]).exp_()
             to_logits.mul_(-total[part, None]).add_(mean[part, None] / len(weight))
             local = (rows - start).clamp(0, len(chunk) - 1)
             to_logits.index_put_((local, words), picked * (rows // size == start // size), accumulate=True)
             to_logits = to_logits.to(weight.dtype)
             torch.mm(to_logits, weight, out=to_states[part])
             to_weight.addmm_(to_logits.T, chunk)
-        return to_states, to_weight, None, None, None
+        return to_states, to_weight, None, None

@@ -8,7 +8,8 @@ from torch.utils.checkpoint import checkpoint
 
 from mocamp.nn.attention import Attention, Cache, Memory, Source
 from mocamp.nn.config import StackConfig, TransformerConfig
-from mocamp.nn.grid import Grid, pack_tokens
+from mocamp.nn.graphs import Graphs
+from mocamp.nn.grid import Grid, lay_out
 from mocamp.nn.layer import Layer
 from mocamp.nn.primitives import Embedding, Linear, Sinusoids, dropout
 from mocamp.symbols import PAD
@@ -80,6 +81,8 @@ class Decoder(Stack):
 class Transformer(nn.Module):
     """Its weights are undefined until `initialize` or `load_state_dict`."""
 
+    graphs: Graphs | None = None  # see `tuned`
+
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
         self.config = config
@@ -97,9 +100,8 @@ class Transformer(nn.Module):
 
     def encode(self, source: Tensor) -> list[Memory]:
         """Padded sources (B, S) -> what each decoder layer attends to."""
-        tokens, counts = pack_tokens(source)
-        grid = Grid.of(counts, source.device)
-        states = self.encoder(self.encoder.embed_tokens(tokens), grid.places(source.device)[1], grid)
+        tokens, positions, grid = lay_out(source)
+        states = self.encoder(self.encoder.embed_tokens(tokens), positions, grid)
         return self.decoder.memorize(states, grid)
 
     @torch.no_grad()

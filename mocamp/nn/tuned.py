@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mocamp.nn.attention import SelfAttention
+from mocamp.nn.graphs import Graphs
 from mocamp.nn.primitives import Linear
 from mocamp.nn.transformer import Transformer
 
@@ -67,10 +68,11 @@ class Int8Projection(Projection):
         return y.mul_(largest) if self.bias is None else torch.addcmul(self.bias, y, largest, out=y)
 
 
-def tuned(network: Network, *, narrow: bool = False) -> Network:
+def tuned(network: Network, *, narrow: bool = False, lasting: bool = False) -> Network:
     """It shares the network's weights, and is out of date once they change.
 
-    With `narrow`, it computes in int8 on an x86 CPU, and in half precision on a GPU.
+    With `narrow`, it computes in int8 on an x86 CPU, and in half precision on a GPU. A `lasting` copy will decode
+    enough to repay recording CUDA graphs.
     """
     table = network.decoder.embed_tokens.weight
     kind = Projection
@@ -81,7 +83,9 @@ def tuned(network: Network, *, narrow: bool = False) -> Network:
             kind = Int8Projection
         elif table.size(1) >= MIN_PACKED_WIDTH:
             kind = PackedProjection
-    return _rebuilt(network, kind)
+    twin = _rebuilt(network, kind)
+    twin.graphs = Graphs(table.device) if lasting and table.is_cuda else None
+    return twin
 
 
 def _rebuilt(module: Any, kind: type[Projection]) -> Any:

@@ -7,14 +7,16 @@ import torch
 from fairseq.criterions import register_criterion
 
 from mocamp.cmlm.loss import cmlm_losses
-from mocamp.cmlm.masking import fixed_noise
-from mocamp.plugin.compat import option
+from mocamp.cmlm.masking import favour_more_masks, fixed_noise
+from mocamp.decoding import check_range
+from mocamp.plugin.compat import one_line_errors, option
 from mocamp.plugin.criterion import BITS, Logs, SmoothingConfig, SummingCriterion, log_mean, report
 
 
 @dataclass
 class CmlmCriterionConfig(SmoothingConfig):
     cmlm_length_weight: float = option(1.0, "the weight of a sentence's length loss, in masked words")
+    cmlm_mask_bias: float = option(1.0, "in training, mask the largest of this many uniform shares of a target")
 
 
 def mask_noise(sample: dict[str, Any], training: bool) -> torch.Tensor:
@@ -24,8 +26,15 @@ def mask_noise(sample: dict[str, Any], training: bool) -> torch.Tensor:
 
 @register_criterion("cmlm", dataclass=CmlmCriterionConfig)
 class CmlmCriterion(SummingCriterion):
+    @one_line_errors()
+    def __init__(self, cfg: Any, task: Any) -> None:
+        super().__init__(cfg, task)
+        check_range("--cmlm-length-weight", cfg.cmlm_length_weight, 0.0, 1e4)
+        check_range("--cmlm-mask-bias", cfg.cmlm_mask_bias, 1.0, 100.0)
+
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> tuple[Any, int, dict[str, Any]]:
         source, noise = sample["net_input"]["src_tokens"], mask_noise(sample, model.training)
+        noise = favour_more_masks(noise, self.cfg.cmlm_mask_bias if model.training else 1)
         losses = model(cmlm_losses, source, sample["target"], noise, self.cfg.label_smoothing)
         return report(
             sample,

@@ -97,7 +97,7 @@ class MaskPredictGenerator:
             )
         if len({network.lead for network in self.networks}) > 1:
             raise InputError("--path mixes mocamp's and stock fairseq's CMLMs; an ensemble must be of one kind")
-        self.networks = [tuned(network, narrow=decoding.fast) for network in self.networks]
+        self.networks = [tuned(network, narrow=decoding.fast, lasting=True) for network in self.networks]
 
     @one_line_errors()
     def generate(self, models: list[Any], sample: dict[str, Any], **unused: Any) -> list[list[dict[str, Any]]]:

@@ -22,11 +22,13 @@ from mocamp.decoding import Decoding, check_range
 from mocamp.errors import InputError
 from mocamp.formats.architecture import LENGTH_SCORE, flag, network_class
 from mocamp.formats.checkpoint import load_network, read_checkpoint, section
+from mocamp.formats.generation import parse_eval_arguments
 from mocamp.metrics import METRICS, MetricOptions
 from mocamp.moca.candidates import Ranked, rank_candidates
 from mocamp.moca.shadow import Shadow
 from mocamp.nn.transformer import Transformer
 from mocamp.nn.tuned import tuned
+from mocamp.plugin.cmlm_task import CmlmTask
 from mocamp.plugin.compat import one_line_errors, option
 from mocamp.plugin.flags import is_training, refuse, schedule
 from mocamp.plugin.safeguard import Safeguard
@@ -118,6 +120,7 @@ class MocaTask(Seq2seqTask):
             raise InputError(f"--arch {args.arch} can only be decoded; MoCa calibrates the CMLMs of --task cmlm")
         if network_class(vars(args)) is Cmlm:
             refuse(args, NOT_FOR_CMLMS, "does not apply to a CMLM, whose candidates and score are its length beam's")
+            CmlmTask.read_options(Decoding(), parse_eval_arguments(args.eval_bleu_args))
             if network_class(section(read_checkpoint(start), "model")) is not Cmlm:
                 raise InputError(f"{start} is not a CMLM; train one from it with --task cmlm, and calibrate that")
 
@@ -192,7 +195,7 @@ class MocaTask(Seq2seqTask):
     def measure(self, network: Transformer) -> float:
         """A network's validation score. Every worker decodes the whole split, and so agrees."""
         split, sums = self.first_valid_split, Counter[str]()
-        pairs = self.dataset(split)
+        pairs, network = self.dataset(split), tuned(network)
         for batch in pairs.batch_by_size(pairs.ordered_indices(), self.cfg.max_tokens_valid, self.cfg.batch_size_valid):
             sample = utils.apply_to_sample(lambda x: x.to(self.device), pairs.collater([pairs[i] for i in batch]))
             sums.update(self.validator.statistics(network, sample, self.validation_decoding))

@@ -36,6 +36,13 @@ def rank_defaults(args: Namespace) -> dict[str, Any]:
     return chosen
 
 
+def honour_cpu(args: Namespace) -> None:
+    """Under `--cpu`, fairseq still moves the gradients' norm to any GPU that it sees, and then fails to clip them."""
+    if args.cpu:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # for spawned workers; this process may have seen the GPU already
+        torch.cuda.is_available = lambda: False
+
+
 def honour_shards(args: Namespace) -> None:
     """`fairseq-generate` accepts `--num-shards` and `--shard-id`, but splits its input by the ranks' flags."""
     check_range("--num-shards", args.num_shards, 1, 2**20)

@@ -22,6 +22,7 @@ from mocamp.formats.folder import Folder
 from mocamp.formats.generation import FAIRSEQ_NAMES, UNSET, parse_eval_arguments, with_fairseq
 from mocamp.metrics import MetricOptions
 from mocamp.nn.transformer import Transformer
+from mocamp.nn.tuned import tuned
 from mocamp.plugin.adam import take_step
 from mocamp.plugin.allocator import keep_freed_memory
 from mocamp.plugin.cmlm_model import CmlmModel
@@ -31,7 +32,7 @@ from mocamp.plugin.dataset import Pairs
 from mocamp.plugin.flags import is_training, refuse, steer
 from mocamp.plugin.generation import NEVER_HONOURED
 from mocamp.plugin.model import FairseqFace, StockCmlmFace
-from mocamp.plugin.ranks import WHOLE_COPIES, honour_shards, rank_defaults
+from mocamp.plugin.ranks import WHOLE_COPIES, honour_cpu, honour_shards, rank_defaults
 from mocamp.plugin.saving import checkpoint_to_load, is_finished, save_atomically
 from mocamp.plugin.validation import Validator, metric_for
 
@@ -53,6 +54,7 @@ class TextTask(TranslationTask):
     folder: Folder
     fingerprints: torch.Tensor
     from_checkpoint: bool  # whether a checkpoint, and not the command line, supplied the settings
+    validated: Transformer | None = None  # the model, tuned; an update puts it out of date
     limits: Any = None  # the most tokens that all the models take in a source and in a target
 
     # Flags
@@ -90,6 +92,7 @@ class TextTask(TranslationTask):
             open_folder(args).check_dictionaries(read_checkpoint(path), path)
         if not is_training(args):
             return
+        honour_cpu(args)
         if args.criterion != cls.name:
             raise InputError(f"--task {cls.name} needs --criterion {cls.name}, not {args.criterion}")
         if args.lr_scheduler == "inverse_sqrt" and args.warmup_updates < 1:
@@ -177,6 +180,7 @@ class TextTask(TranslationTask):
         return counted(sample, loss, size, log)
 
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
+        self.validated = None
         take_step(optimizer)
 
     # Validation
@@ -204,7 +208,8 @@ class TextTask(TranslationTask):
     def valid_step(self, sample: dict[str, Any], model: Any, criterion: Any) -> tuple[Any, Any, dict[str, Any]]:
         loss, size, log = FairseqTask.valid_step(self, sample, model, criterion)
         if self.metric_names():
-            log.update(self.validator.statistics(unwrap(model), sample, self.validation_decoding))
+            self.validated = self.validated or tuned(unwrap(model))
+            log.update(self.validator.statistics(self.validated, sample, self.validation_decoding))
         return counted(sample, loss, size, log)
 
     def reduce_metrics(self, logging_outputs: Logs, criterion: Any) -> None:

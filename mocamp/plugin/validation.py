@@ -16,7 +16,6 @@ from mocamp.formats.text import one_line, read_texts
 from mocamp.metrics import METRICS, Metric, MetricOptions, build_metric
 from mocamp.metrics.base import ROUGE_KINDS
 from mocamp.nn.transformer import Transformer
-from mocamp.nn.tuned import tuned
 from mocamp.plugin.criterion import Logs, total
 from mocamp.search import search
 from mocamp.symbols import EOS
@@ -67,7 +66,7 @@ class Validator:
     def statistics(self, network: Transformer, sample: Mapping[str, Any], decoding: Decoding) -> dict[str, float]:
         """A batch's summed statistics, under keys that fairseq adds up across workers and does not print."""
         source, split = sample["net_input"]["src_tokens"], sample["split"]
-        best = search([tuned(network)], source, decoding).tokens[:, 0]
+        best = search([network], source, decoding).tokens[:, 0]
         outputs = best * (source > EOS).any(1, keepdim=True)  # blank stays so
         texts = [one_line(self.text(ids)) for ids in outputs.tolist()]
         references = [self.references(split)[index] for index in sample["id"].tolist()]

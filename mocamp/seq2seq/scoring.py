@@ -41,7 +41,7 @@ def prefix_tree(targets: Tensor) -> PrefixTree:
     return PrefixTree(
         tokens=inputs[source, target, position],
         positions=position,
-        grid=replace(grid, mask=grid.pad(sees, True)[:, None]),
+        grid=grid._replace(mask=grid.pad(sees, True)[:, None]),
         nodes=local + (sizes.cumsum(0) - sizes)[:, None, None],
     )
 

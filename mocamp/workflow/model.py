@@ -61,7 +61,7 @@ class Model:
 
     def network_for(self, decoding: Decoding) -> Transformer:
         if decoding.fast not in self._tuned:
-            self._tuned[decoding.fast] = tuned(self.network, narrow=decoding.fast)
+            self._tuned[decoding.fast] = tuned(self.network, narrow=decoding.fast, lasting=True)
         return self._tuned[decoding.fast]
 
     def generate(self, texts: Iterable[str], **settings: Any) -> list[str]:

@@ -1,7 +1,7 @@
-"""The decoding contenders. Each turns a model folder into `decode(rows of ids, lengths or None) -> rows of ids`.
+"""The decoding contenders. Each turns a model folder into `decode(rows of ids) -> rows of ids`.
 
-Random weights predict no sensible length, so that workload dictates each sentence's: a CMLM decodes the five
-lengths around it, and a beam search is held to the batch's mean.
+Random weights predict no sensible length, so that workload dictates each sentence's, in its first token: a CMLM
+decodes the five lengths around it, and a beam search is held to the batch's mean.
 """
 
 import tempfile
@@ -21,32 +21,35 @@ from mocamp.symbols import BOS, PAD
 from mocamp.workflow.batching import decode_rows, padded
 
 Rows = list[list[int]]
-Decode = Callable[[Rows, list[int] | None], Rows]
+Decode = Callable[[Rows], Rows]
+LENGTH_CODE = 4  # the first token less this is the length
 
 
-def peaked_at(lengths: list[int], classes: int, device: torch.device) -> torch.Tensor:
-    return -(torch.arange(classes) - torch.tensor(lengths)[:, None]).abs().float().to(device)
+def peaked_at(lengths: torch.Tensor, classes: int) -> torch.Tensor:
+    return -(torch.arange(classes, device=lengths.device) - lengths[:, None]).abs().float()
 
 
-def ours(path: Path, device: str, settings: dict[str, Any]) -> Decode:
+def mean_length(rows: Rows) -> int:
+    return round(mean(row[0] - LENGTH_CODE for row in rows))
+
+
+def ours(path: Path, device: str, dictated: bool, settings: dict[str, Any]) -> Decode:
     model = mocamp.load(path, device=device)
     decoding = model.decoding(**settings)
     network = model.network_for(decoding)
-    read = getattr(network, "read", None)
+    if dictated and model.is_cmlm:
+        read = network.read
 
-    def decode(rows: Rows, lengths: list[int] | None) -> Rows:
+        def read_length(source: torch.Tensor, **options: Any) -> tuple:
+            memory, logits = read(source, **options)
+            return memory, peaked_at(source[:, 0] - LENGTH_CODE, logits.size(1))
+
+        network.read = read_length
+
+    def decode(rows: Rows) -> Rows:
         fixed = decoding
-        if lengths and read:
-            wanted = {tuple(row): length for row, length in zip(rows, lengths, strict=True)}
-
-            def dictated(source: torch.Tensor) -> tuple:
-                memory, logits = read(source)
-                keys = (tuple(token for token in row if token != PAD) for row in source.tolist())
-                return memory, peaked_at([wanted[key] for key in keys], logits.size(1), logits.device)
-
-            network.read = dictated
-        elif lengths:
-            fixed = decoding.updated(dict.fromkeys(("min_len", "max_len_b"), round(mean(lengths))))
+        if dictated and not model.is_cmlm:
+            fixed = decoding.updated(dict.fromkeys(("min_len", "max_len_b"), mean_length(rows)))
         return [best.ids for (best,) in decode_rows(network, rows, fixed)]
 
     return decode
@@ -61,18 +64,18 @@ def load_stock(path: Path, device: str) -> tuple[Any, Any]:
     return model.to(device), (cfg, task)
 
 
-def stock(path: Path, device: str, options: dict[str, Any]) -> Decode:
+def stock(path: Path, device: str, dictated: bool, options: dict[str, Any]) -> Decode:
     model, (cfg, task) = load_stock(path, device)
     model.prepare_for_inference_(cfg)
     generator = task.build_generator([model], Namespace(**options))
     is_cmlm = "iter_decode_max_iter" in options
 
-    def decode(rows: Rows, lengths: list[int] | None) -> Rows:
-        if lengths and is_cmlm:
-            model.decoder.forward_length = lambda *_, **__: peaked_at([n + 2 for n in lengths], 256, source.device)
-        elif lengths:
-            generator.min_len = generator.max_len_b = round(mean(lengths))
+    def decode(rows: Rows) -> Rows:
         source = padded([[BOS] * is_cmlm + row for row in rows], torch.device(device))
+        if dictated and is_cmlm:
+            model.decoder.forward_length = lambda *_, **__: peaked_at(source[:, 1] - LENGTH_CODE + 2, 256)
+        elif dictated:
+            generator.min_len = generator.max_len_b = mean_length(rows)
         sample = {"net_input": {"src_tokens": source, "src_lengths": (source != PAD).sum(1)}}
         return [found[0]["tokens"].tolist() for found in task.inference_step(generator, [model], sample)]
 
@@ -92,7 +95,7 @@ def convert_for_ctranslate2(path: Path, out: str) -> None:
     FairseqConverter(f"{out}/model.pt", str(path)).convert(out, quantization="int8", force=True)
 
 
-def ctranslate2(path: Path, device: str, beam: int) -> Decode:
+def ctranslate2(path: Path, device: str, dictated: bool, beam: int) -> Decode:
     import ctranslate2
 
     folder = Folder.open(path)
@@ -106,8 +109,8 @@ def ctranslate2(path: Path, device: str, beam: int) -> Decode:
         translator = ctranslate2.Translator(scratch, device, compute_type="int8", intra_threads=torch.get_num_threads())
     ids = {symbol: index for index, symbol in enumerate(folder.target.symbols)}
 
-    def decode(rows: Rows, lengths: list[int] | None) -> Rows:
-        limits = dict.fromkeys(("min_decoding_length", "max_decoding_length"), round(mean(lengths))) if lengths else {}
+    def decode(rows: Rows) -> Rows:
+        limits = dict.fromkeys(("min_decoding_length", "max_decoding_length"), mean_length(rows)) if dictated else {}
         sources = [[folder.source.symbols[index] for index in row[:-1]] for row in rows]
         results = translator.translate_batch(sources, beam_size=beam, **limits)
         return [[ids[piece] for piece in result.hypotheses[0]] for result in results]

@@ -74,17 +74,19 @@ def run(args: argparse.Namespace, trained: bool) -> None:
     # A 32,000-piece vocabulary gives about 1.2 pieces for each word or punctuation mark.
     sizes = [[round(1.2 * len(re.findall(r"\w+|[^\w\s]", text))) + 2 for text in pair] for pair in pairs]
     draws, table = random.Random(0), entries(args)
-    made_up = [[*(draws.randrange(4, VOCABULARY) for _ in range(source)), EOS] for source, _ in sizes]
+    made_up = [
+        [decoders.LENGTH_CODE + n, *(draws.randrange(4, VOCABULARY) for _ in range(s - 1)), EOS] for s, n in sizes
+    ]
     folders = {name: Folder.open(entry[1]) for name, entry in table.items()}
     sources = {
         name: f.source.encode([pair[0] for pair in pairs]) if trained else made_up for name, f in folders.items()
     }
     contenders = {
-        name: Contender(factory, path, args.device, settings, threads=args.threads)
+        name: Contender(factory, path, args.device, not trained, settings, threads=args.threads)
         for name, (factory, path, settings, _) in table.items()
     }
     for name, contender in contenders.items():
-        contender.time(sources[name][:2], None if trained else [5, 5])
+        contender.time(sources[name][:2])
 
     times: dict[tuple[str, int], list[float]] = {}
     outputs: dict[str, list[list[int]]] = {}
@@ -98,12 +100,7 @@ def run(args: argparse.Namespace, trained: bool) -> None:
             share = sum(sizes[index][1] for batch in batches for index in batch) / mean(pair[1] for pair in sizes)
             for name, contender in contenders.items():
                 if size in table[name][3]:
-                    results = [
-                        contender.time(
-                            [sources[name][i] for i in batch], None if trained else [sizes[i][1] for i in batch]
-                        )
-                        for batch in batches
-                    ]
+                    results = [contender.time([sources[name][i] for i in batch]) for batch in batches]
                     times.setdefault((name, size), []).append(1000 * sum(seconds for seconds, _ in results) / share)
                     if whole:
                         outputs[name] = [row for _, rows in results for row in rows]

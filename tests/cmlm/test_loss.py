@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from mocamp.cmlm.loss import cmlm_losses
-from mocamp.cmlm.masking import fixed_noise, remask_counts, training_mask
+from mocamp.cmlm.masking import favour_more_masks, fixed_noise, remask_counts, training_mask
 from mocamp.symbols import EOS
 from tests.cmlm import oracle
 from tests.helpers import assert_same_gradients, batch, random_network, random_rows
@@ -51,6 +51,13 @@ def test_masks_are_uniform_in_count_and_place(across):
     masks = training_mask(torch.full((20_000,), 5), noise)
     assert (masks.sum(1).bincount() / 20_000).tolist() == pytest.approx([0, 0.2, 0.2, 0.2, 0.2, 0.2], abs=0.01)
     assert masks.float().mean(0).tolist() == pytest.approx([0.6] * 5 + [0] * 3, abs=0.012)
+
+
+def test_a_bias_of_two_masks_the_larger_of_two_counts():
+    noise = fixed_noise(torch.arange(20_000), 9)
+    masks = training_mask(torch.full((20_000,), 5), favour_more_masks(noise, 2))
+    assert (masks.sum(1).bincount() / 20_000).tolist() == pytest.approx([0, 0.04, 0.12, 0.2, 0.28, 0.36], abs=0.01)
+    assert torch.equal(favour_more_masks(noise, 1), noise)
 
 
 def test_fixed_noise_depends_on_the_id_alone():

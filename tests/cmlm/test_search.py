@@ -4,7 +4,6 @@ import random
 import pytest
 import torch
 from fairseq.iterative_refinement_generator import IterativeRefinementGenerator
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from mocamp.cmlm.search import mask_predict
 from mocamp.decoding import Decoding
@@ -16,6 +15,7 @@ from tests.helpers import (
     dictionary,
     found,
     needs_cuda,
+    operations,
     random_network,
     random_rows,
     stock_and_ours,
@@ -112,18 +112,9 @@ def test_output_does_not_depend_on_the_batch():
         assert_same_candidates(found(together, index), found(mask_predict([network], batch([source]), Decoding()), 0))
 
 
-def test_passes_never_read_a_value_back(monkeypatch):
+def test_passes_never_read_a_value_back():
     """On a GPU, each of these operations would make the host wait."""
-
-    class Watch(TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            names.append(function.__name__.partition(".")[0])
-            if names[-1].startswith("index") and isinstance(args[1], list):
-                names.extend("nonzero" for index in args[1] if index is not None and index.dtype == torch.bool)
-            return function(*args, **(kwargs or {}))
-
-    names = []
-    with Watch():
+    with operations() as names:
         mask_predict([random_network()], batch(random_rows(random.Random(0), 4)), Decoding(passes=5))
     first_pass = names.index("sort")
     assert names[first_pass:].count("log_softmax") >= 5

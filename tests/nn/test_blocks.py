@@ -41,17 +41,13 @@ def test_top_k_is_torchs(columns, k):
     assert all(map(torch.equal, top_k(scores, k), scores.topk(k)))
 
 
-@pytest.mark.parametrize("keep", [False, True])
-def test_the_chunked_output_layer_and_its_gradients(keep):
+def test_the_chunked_output_layer_and_its_gradients():
     torch.manual_seed(0)
     states, weight = torch.randn(300, 8, requires_grad=True), torch.randn(9000, 8, requires_grad=True)
     rows, words, mix = torch.randint(300, (500,)), torch.randint(20, (500,)), torch.randn(2, 500)
     full = (states @ weight.T).log_softmax(1)
     results = []
-    for picked, mean in (
-        word_log_probs(states, weight, rows, words, keep=keep),
-        (full[rows, words], full.mean(1)[rows]),
-    ):
+    for picked, mean in (word_log_probs(states, weight, rows, words), (full[rows, words], full.mean(1)[rows])):
         results.append((picked, mean, *torch.autograd.grad(picked @ mix[0] + mean @ mix[1], (states, weight))))
     torch.testing.assert_close(*results, atol=1e-3, rtol=1e-4)
 

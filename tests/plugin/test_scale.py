@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.faults import record_shadows, spoil_second_batch
+from tests.faults import record_shadows, show_a_gpu, spoil_second_batch
 from tests.helpers import assert_same_run, logged, needs_cuda, shadow, weights
 from tests.runner import ROOT, fairseq, split
 
@@ -84,6 +84,12 @@ def test_precisions_and_recomputation_follow_the_plain_run(training, flags, devi
     plain, other = (logged(log, "valid")[-1]["loss"] for log in logs)
     assert other == pytest.approx(plain, rel=0.01)
     assert_same_run(tmp_path / "plain", tmp_path / "other", atol=0.003, rtol=0, check_dtype=False)
+
+
+@pytest.mark.parametrize("training", ["cmlm"], indirect=True)
+def test_a_cpu_run_leaves_a_gpu_alone(training, tmp_path):
+    log = fairseq("train", *training, "--max-update 1 --save-dir", tmp_path, prelude=show_a_gpu).log
+    assert logged(log, "train")[0]["gnorm"] > 0
 
 
 @pytest.mark.parametrize("training", ["moca"], indirect=True)
