@@ -36,7 +36,7 @@ setup(
         "hf": ["transformers>=4.56"],
         "bpe": ["subword-nmt", "sacremoses"],
         "recipes": ["datasets", "py7zr"],
-        "dev": ["build", "mypy", "py7zr", "pytest", "pytest-xdist", "ruff"],
+        "dev": ["build", "mypy", "py7zr", "pytest", "pytest-xdist", "ruff", "setuptools>=69"],
     },
     entry_points={"console_scripts": ["mocamp = mocamp.cli.main:main"]},
 )

@@ -1,12 +1,18 @@
 """The commands and flags that the manual shows."""
 
+import os
 import re
 import shutil
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from tests.helpers import read_lines
-from tests.runner import ROOT, fairseq, mocamp
+from tests.runner import ROOT, fairseq, mocamp, split
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SHORT = "--max-update 1 --warmup-updates 1 --batch-size 2 --batch-size-valid 29"
@@ -45,6 +51,53 @@ def test_the_commands_of_each_method(page, data, cmlm, teacher, teacher_model, t
         line = re.sub(rf"\b({'|'.join(names)})\b", lambda name: str(names[name[1]]), line)
         run(line + f" --save-dir run{index}" * line.startswith("fairseq-train"))
     assert len(lines) > 1 and list(tmp_path.glob("run*/checkpoint_last.pt"))
+
+
+def test_the_manual_of_commands(
+    raw, data, cmlm_run, teacher, cmlm_model, teacher_model, request, tmp_path, monkeypatch
+):
+    """Each command has a folder of its own, with every file that the page names."""
+    small = shutil.copytree(data, tmp_path / "small")
+    for path in small.glob("valid.*-*"):
+        shutil.copyfile(path, small / path.name.replace("valid", "train"))
+    files = {f"{split}.en": raw / "test.en" for split in ("train", "valid", "test")}
+    files |= {path.name.replace(".xx", ".de"): raw / "test.xx" for path in raw.glob("*.xx")}
+    files |= dict.fromkeys(("ref1.de", "ref2.de", "test.hyp", "new.hyp", "old.hyp"), raw / "test.xx")
+    files |= {"train.jsonl": data / "test.jsonl", "valid.jsonl": data / "valid.jsonl", "DATA": small, "CKPT": teacher}
+    files |= {"a.pt": teacher, "b.pt": teacher, "RUN": cmlm_run, "MODEL": cmlm_model, "TEACHER": teacher_model}
+    lines = commands(ROOT / "docs/commands.md")
+    for index, line in enumerate(lines):
+        if "bart" in line or "--format hf" in line:
+            bart = tmp_path / str(index - 1) / "MODEL"  # the line before imported it
+            line = line.replace("facebook/bart-base", str(request.getfixturevalue("bart_source")))
+            line = line.replace("export MODEL", f"export {bart}")
+        output = re.findall(r"--out(?:put)? (\S+)", line)
+        (folder := tmp_path / str(index)).mkdir()
+        for name in files.keys() - output:
+            (folder / name).symlink_to(files[name])
+        monkeypatch.chdir(folder)
+        outcome = run(line)
+        assert (folder / output[0]).exists() if output else "bleu" in outcome.out, line
+    assert len(lines) > 10
+
+
+@pytest.mark.parametrize("training", ["cmlm"], indirect=True)
+def test_the_command_for_several_machines(training, tmp_path):
+    """Two launchers on this machine stand for them, with one worker each."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        endpoint = f"127.0.0.1:{free.getsockname()[1]} --local-addr 127.0.0.1"
+    page = (ROOT / "docs/long-runs.md").read_text(encoding="utf-8").replace("\\\n", " ")
+    line = re.search(r"^torchrun .*", page, re.MULTILINE)[0].replace("FIRST_HOST:29400", endpoint)
+    for old, new in (("node 8", "node 1"), ("DATA", training[0]), ("dir mocamp", f"dir {ROOT / 'mocamp'}")):
+        line = line.replace(old, str(new))
+    flags = "--cpu --fp16-no-flatten-grads --fp16-init-scale 4 --num-workers 0 --max-update 2"
+    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    options = {"cwd": tmp_path, "env": environment, "capture_output": True, "text": True}
+    with ThreadPoolExecutor() as pool:
+        done = list(pool.map(lambda _: subprocess.run(split([line, *training[1:], flags]), **options), range(2)))
+    assert [one.returncode for one in done] == [0, 0], [one.stderr[-2000:] for one in done]
+    assert "training on 2 devices" in "".join(one.stdout for one in done)
+    assert (tmp_path / "checkpoints/checkpoint_last.pt").exists()
 
 
 def test_our_flags_and_their_documentation_agree():

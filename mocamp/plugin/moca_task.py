@@ -89,6 +89,7 @@ class MocaConfig(TextConfig):
 @register_task("moca", dataclass=MocaConfig)
 class MocaTask(Seq2seqTask):
     name = "moca"
+    from_checkpoint = True  # whether a checkpoint, and not the command line, may have supplied the settings
     shadow: Shadow | None = None
     safeguard: Safeguard | None = None
 
@@ -135,6 +136,7 @@ class MocaTask(Seq2seqTask):
         return replace(super().metric_options(), bertscore_model=model, bertscore_layer=layer, device=self.device)
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        self.from_checkpoint = from_checkpoint
         self.model = super().build_model(cfg, from_checkpoint=True)  # its weights always come from a checkpoint
         return self.model
 

@@ -53,7 +53,6 @@ class TextTask(TranslationTask):
     unhonoured: ClassVar[dict[str, tuple[Any, ...]]]  # generation flags, with the values that ask for nothing
     folder: Folder
     fingerprints: torch.Tensor
-    from_checkpoint: bool  # whether a checkpoint, and not the command line, supplied the settings
     validated: Transformer | None = None  # the model, tuned; an update puts it out of date
     limits: Any = None  # the most tokens that all the models take in a source and in a target
 
@@ -125,7 +124,6 @@ class TextTask(TranslationTask):
         fingerprints = torch.tensor(folder.fingerprints)
         task = super().setup_task(cfg, **kwargs)
         task.folder, task.fingerprints = folder, fingerprints
-        task.from_checkpoint = bool(kwargs.get("from_checkpoint"))
         return task
 
     @one_line_errors()

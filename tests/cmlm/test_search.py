@@ -7,6 +7,7 @@ from fairseq.iterative_refinement_generator import IterativeRefinementGenerator
 
 from mocamp.cmlm.search import mask_predict
 from mocamp.decoding import Decoding
+from mocamp.formats.checkpoint import load_weights
 from mocamp.symbols import BOS, EOS, PAD, UNK
 from tests.cmlm import oracle
 from tests.helpers import (
@@ -127,7 +128,7 @@ def test_stock_models_decode_as_in_stock_fairseq(seed):
     with torch.no_grad():  # stock would predict the special symbols, and lengths without a word
         stock.decoder.output_projection.weight[: UNK + 1] = 0
         stock.decoder.embed_length.weight[:3] = stock.decoder.embed_length.weight[30:] = 0
-    ours.load_state_dict(stock.state_dict())
+    load_weights(ours, stock.state_dict(), torch.zeros(2), "stock")
     sources = random_rows(random.Random(seed), 4)
     generator = IterativeRefinementGenerator(dictionary(), max_iter=9, adaptive=False)
     inputs = {"src_tokens": batch([[BOS, *source] for source in sources]), "src_lengths": None}

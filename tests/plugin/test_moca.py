@@ -131,5 +131,10 @@ def test_a_cmlm_refuses_the_flags_of_a_beam_search(calibrate, cmlm, flags):
     assert calibrate("--arch cmlm_tiny --finetune-from-model", cmlm, flags, check=False).refused(flags.split()[0])
 
 
+def test_a_cmlm_refuses_to_validate_with_a_beam(calibrate, cmlm):
+    flags = ("--arch cmlm_tiny --finetune-from-model", cmlm, """--eval-bleu-args '{"beam": 3}'""")
+    assert calibrate(*flags, check=False).refused("--beam has no effect")
+
+
 def test_a_teacher_is_not_calibrated_as_a_cmlm(calibrate):
     assert calibrate("--arch cmlm_tiny", check=False).refused("is not a CMLM")

@@ -14,7 +14,8 @@ def test_an_update_equals_stock_fairseqs(data, teacher, tmp_path):
     assert logged(ours.log, "valid")[0]["nll_loss"] == pytest.approx(
         logged(stock.log, "valid")[0]["nll_loss"], abs=0.002
     )
-    torch.testing.assert_close(*(weights(tmp_path / name / "checkpoint_last.pt") for name in ("ours", "stock")))
+    trained, expected = (weights(tmp_path / name / "checkpoint_last.pt") for name in ("ours", "stock"))
+    torch.testing.assert_close(trained, {name: expected[name] for name in trained})  # 0.12.2 also stores duplicates
 
 
 def test_checkpoints_with_the_stray_weights_of_fairseq_0_12_2_decode(data, teacher, tmp_path):
