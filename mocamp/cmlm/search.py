@@ -1,12 +1,13 @@
 """Mask-predict with a length beam."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from mocamp.cmlm.canvas import Canvas, Pass
+from mocamp.cmlm.fast import fast_passes, without_stutters
 from mocamp.cmlm.masking import remask_counts
 from mocamp.cmlm.network import MaskedModel
 from mocamp.cmlm.scoring import candidate_scores
@@ -60,8 +61,8 @@ def mask_predict(
     weight = networks[0].config.length_score
 
     def scores() -> Tensor:
-        found = candidate_scores(canvas.unpack(canvas.confidence, 0), lengths, length_log_probs, weight)
-        return found.masked_fill(~possible, -torch.inf)
+        each = candidate_scores(canvas.unpack(canvas.confidence, 0), lengths, length_log_probs, weight)
+        return each.masked_fill(~possible, -torch.inf)
 
     history, predicted = [], []
     for plan in (
@@ -72,7 +73,7 @@ def mask_predict(
             history.append(canvas.unpack(canvas.tokens, PAD))
             predicted.append(canvas.unpack(torch.zeros_like(canvas.is_word).index_fill_(0, rows, True), False))
 
-    return Candidates(
+    found = Candidates(
         tokens=canvas.unpack(canvas.tokens, PAD),
         log_probs=canvas.unpack(canvas.confidence, 0),
         scores=scores(),
@@ -80,6 +81,7 @@ def mask_predict(
         history=torch.stack(history, 2) if keep_history else None,
         predicted=torch.stack(predicted, 2) if keep_history else None,
     ).ranked()
+    return without_stutters(found, source) if decoding.fast and reference is None else found
 
 
 def read_sources(
@@ -94,14 +96,6 @@ def read_sources(
 def exact_passes(canvas: Canvas, passes: int) -> list[Pass | None]:
     """The paper's schedule, all of it planned before the first pass."""
     return [canvas.plan(remask_counts(canvas.lengths, step, passes)) for step in range(passes)]
-
-
-def fast_passes(canvas: Canvas, passes: int, scores: Callable[[], Tensor]) -> Iterator[Pass | None]:
-    """The same, but only the lengths that score best after the first pass go on: three in five, rounded up."""
-    yield canvas.plan(canvas.lengths)
-    ranks = scores().argsort(dim=1, descending=True, stable=True).argsort(dim=1).cpu()
-    lengths = canvas.lengths * (5 * ranks < 3 * ranks.size(1))
-    yield from [canvas.plan(remask_counts(lengths, step, passes)) for step in range(1, passes)]
 
 
 def likeliest_lengths(log_probs: Tensor, count: int, least: int, limits: Tensor) -> tuple[Tensor, Tensor]:

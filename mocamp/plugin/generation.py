@@ -33,7 +33,7 @@ def hypotheses(candidates: Candidates, count: int, steps: int) -> list[list[dict
     lengths = (best.tokens != PAD).sum(2).tolist()
     for row, rank in best.scores.isfinite().nonzero().tolist():
         length = lengths[row][rank]
-        history = () if best.history is None else best.history[row, rank, :, :length].unbind()
+        history = () if best.history is None else best.history[row, rank].unbind()
         results[row].append(
             {
                 "tokens": best.tokens[row, rank, :length],
@@ -41,7 +41,7 @@ def hypotheses(candidates: Candidates, count: int, steps: int) -> list[list[dict
                 "positional_scores": best.log_probs[row, rank, :length],
                 "alignment": None,
                 "steps": steps,
-                "history": [{"tokens": tokens} for tokens in history],
+                "history": [{"tokens": tokens[tokens != PAD]} for tokens in history],
             }
         )
     return results

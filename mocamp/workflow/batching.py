@@ -90,7 +90,8 @@ def decode_rows(
                 if isfinite(scores[row][rank]):
                     end, passes = ids.index(EOS), []
                     if best.history is not None and best.predicted is not None:
-                        parts = (part[row, rank, :, :end].tolist() for part in (best.history, best.predicted))
+                        words = int((best.history[row, rank, 0] > EOS).sum())  # fast mode may have dropped some since
+                        parts = (part[row, rank, :, :words].tolist() for part in (best.history, best.predicted))
                         passes = list(zip(*parts, strict=True))
                     results[index].append(Hypothesis(ids[:end], scores[row][rank], capped[row][rank], passes))
     return results

@@ -12,6 +12,7 @@ from statistics import mean
 from typing import Any
 
 import torch
+from benchmarks import schedules
 from benchmarks.harness import quiet
 
 import mocamp
@@ -53,6 +54,11 @@ def ours(path: Path, device: str, dictated: bool, settings: dict[str, Any]) -> D
         return [best.ids for (best,) in decode_rows(network, rows, fixed)]
 
     return decode
+
+
+def replayed(path: Path, device: str, dictated: bool, recorded: schedules.Schedules) -> Decode:
+    schedules.replay(recorded)
+    return ours(path, device, dictated, {"passes": 10, "lengths": 5, "fast": True})
 
 
 def load_stock(path: Path, device: str) -> tuple[Any, Any]:

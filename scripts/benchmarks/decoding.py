@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import mean, median
 
-from benchmarks import decoders
+from benchmarks import decoders, schedules
 from benchmarks.harness import Contender, machine, print_table
 
 from mocamp.formats.architecture import network_class, network_config
@@ -56,6 +56,9 @@ def entries(args: argparse.Namespace) -> dict[str, tuple]:
         "stock beam 5": (decoders.stock, args.teacher, {"beam": 5}, args.beam_batches),
         "mocamp beam 5": (decoders.ours, args.teacher, {"beam": 5}, args.beam_batches),
     }
+    if args.replay:
+        recorded = schedules.record(*args.replay)
+        found["mocamp CMLM, --fast, replayed"] = (decoders.replayed, args.cmlm, recorded, args.batches)
     if find_spec("ctranslate2"):
         found["CTranslate2 int8 beam 5"] = (decoders.ctranslate2, args.teacher, 5, args.beam_batches)
         found["CTranslate2 int8 greedy"] = (decoders.ctranslate2, args.teacher, 1, args.beam_batches)
@@ -90,7 +93,7 @@ def run(args: argparse.Namespace, trained: bool) -> None:
 
     times: dict[tuple[str, int], list[float]] = {}
     outputs: dict[str, list[list[int]]] = {}
-    for _ in range(args.rounds):
+    for _ in range(args.warm_up + args.rounds):
         for size in sorted({*args.batches, *args.beam_batches}):
             whole = trained and size > 1
             batches = spread(len(pairs), size, args.sentences)
@@ -107,7 +110,7 @@ def run(args: argparse.Namespace, trained: bool) -> None:
 
     metric, rows = build_metric("bleu", [pair[1] for pair in pairs]), []
     columns = sorted({size for _, size in times})
-    ms = {key: median(values) for key, values in times.items()}
+    ms = {key: median(values[args.warm_up :]) for key, values in times.items()}
     best = {name: min(value for (owner, _), value in ms.items() if owner == name) for name in table}
     for name, contender in contenders.items():
         row = [name, *(f"{ms[name, size]:.1f}" if (name, size) in ms else "" for size in columns)]
@@ -122,7 +125,7 @@ def run(args: argparse.Namespace, trained: bool) -> None:
             statistics = [metric.statistics([text], [pair[1]])[0] for text, pair in zip(texts, pairs, strict=True)]
             row.append(f"{corpus_scores(metric, statistics)['bleu']:.2f}")
         rows.append(row)
-    print(f"{machine(args.threads)}, {args.device}. Milliseconds a sentence, the median of {args.rounds} rounds.\n")
+    print(f"{machine(args.threads, args.device)}. Milliseconds a sentence, the median of {args.rounds} rounds.\n")
     header = [
         "Decoder",
         *(f"Batch {size}" for size in columns),
@@ -154,10 +157,12 @@ def main() -> None:
     parser.add_argument("texts", type=Path, nargs=2, metavar="FILE", help="a test set's sources and references")
     for name in ("cmlm", "stock-cmlm", "teacher"):
         parser.add_argument(f"--{name}", type=Path, metavar="MODEL")
+    parser.add_argument("--replay", type=Path, nargs=2, metavar=("CMLM", "SOURCES"), help="see schedules.py")
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 16], help="for the CMLMs")
     parser.add_argument("--beam-batches", type=int, nargs="+", default=[1, 16, 64], help="for the others")
     parser.add_argument("--sentences", type=int, default=8, help="the sample for each batch size; at least a batch")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--warm-up", type=int, default=0, help="untimed rounds; CUDA graphs are recorded in two")
     parser.add_argument("--only", default="", metavar="REGEX", help="run the contenders whose names match")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw trained models' BLEU against their speed")
     parser.add_argument("--threads", type=int, default=os.cpu_count())

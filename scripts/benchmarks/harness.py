@@ -68,10 +68,14 @@ def time_command(command: Sequence[Any], output: Path = Path(os.devnull)) -> tup
     return time.perf_counter() - started, usage.ru_maxrss / 1024
 
 
-def machine(threads: int) -> str:
+def machine(threads: int, device: str = "cpu") -> str:
     from importlib.metadata import version
 
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [platform.machine()]
+    if device != "cpu":
+        import torch
+
+        processor = [f"{torch.cuda.get_device_name(device)} with {processor[0]}"]
     return f"{processor[0]}, {threads} threads, torch {version('torch')}"
 
 

@@ -1,6 +1,7 @@
 """The paper, literally: one sentence and one length at a time, with no packing, sharing or chunking."""
 
 import math
+from itertools import pairwise
 
 import torch
 
@@ -46,22 +47,57 @@ def decode(network, states, words):
 
 
 @torch.no_grad()
+def one_pass(networks, source, words, confidence, count, forced=None):
+    """Predict the `count` least confident words again, in place."""
+    masked = sorted(range(len(words)), key=lambda position: confidence[position])[:count]
+    shown = [MASK if position in masked else word for position, word in enumerate(words)]
+    each = [decode(network, encode(network, source)[0], shown).double().exp() for network in networks]
+    probabilities = sum(each) / len(each)
+    for position in masked:
+        options = probabilities[position].tolist()
+        best = max(range(EOS + 1, len(options)), key=options.__getitem__)
+        words[position] = best if forced is None else forced[position]
+        confidence[position] = options[words[position]]
+
+
 def refine(networks, source, length, passes, forced=None):
     """The words after each pass, and their final probabilities."""
     words, confidence, history = [MASK] * length, [0.0] * length, []
     for step in range(passes):
-        count = length * (passes - step) // passes
-        masked = sorted(range(length), key=lambda position: confidence[position])[:count]
-        shown = [MASK if position in masked else word for position, word in enumerate(words)]
-        each = [decode(network, encode(network, source)[0], shown).double().exp() for network in networks]
-        probabilities = sum(each) / len(each)
-        for position in masked:
-            options = probabilities[position].tolist()
-            best = max(range(EOS + 1, len(options)), key=options.__getitem__)
-            words[position] = best if forced is None else forced[position]
-            confidence[position] = options[words[position]]
+        one_pass(networks, source, words, confidence, length * (passes - step) // passes, forced)
         history.append(list(words))
     return history, confidence
+
+
+@torch.no_grad()
+def fast_predict(network, source, passes, lengths, sure):
+    """Fast mode as the manual describes it. (tokens, score) for each length, best first."""
+    probabilities = encode(network, source)[1].tolist()
+    kept = beam = sorted(range(1, len(probabilities)), key=lambda n: -probabilities[n])[:lengths]
+    words, confidence, counts = {n: [MASK] * n for n in beam}, {n: [0.0] * n for n in beam}, {n: n for n in beam}
+
+    def total(n):
+        return sum(map(math.log, confidence[n]))
+
+    for step in range(passes):
+        if step:
+            fifths = [3, 2, 2, 1][min(step, 4) - 1]
+            kept = sorted(kept, key=lambda n: -(total(n) + 0.6 * (n - beam[0])) / n)[: math.ceil(fifths * lengths / 5)]
+        for n in kept:
+            if step:
+                unsure = sum(probability < sure for probability in confidence[n])
+                counts[n] = min(counts[n], unsure) * (passes - step) // (passes - step + 1)
+            one_pass([network], source, words[n], confidence[n], counts[n])
+
+    candidates = []
+    for n in beam:
+        pairs = [(i, i + 1) for i in range(n - 1) if words[n][i] == words[n][i + 1]]
+        weaker = {first if confidence[n][first] < confidence[n][second] else second for first, second in pairs}
+        if any(first == second for first, second in pairwise(source)):
+            weaker = set()
+        tokens = [word for i, word in enumerate(words[n]) if i not in weaker or confidence[n][i] >= sure]
+        candidates.append(([*tokens, EOS], total(n) / n))
+    return sorted(candidates, key=lambda candidate: -candidate[1])
 
 
 @torch.no_grad()

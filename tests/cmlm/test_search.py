@@ -61,16 +61,6 @@ def test_a_large_vocabulary_in_several_chunks():
         assert_same_candidates(found(ours, index), oracle.mask_predict([network], source, 3, 6))
 
 
-def test_fast_mode_refines_the_three_best_of_five_lengths():
-    network, sources = random_network(), random_rows(random.Random(0), 3)
-    ours = mask_predict([network], batch(sources), Decoding(passes=4, fast=True))
-    for index, source in enumerate(sources):
-        first, exact = (oracle.mask_predict([network], source, passes, 5) for passes in (1, 4))
-        kept = {len(tokens) for tokens, _ in first[:3]}
-        expected = [one for one in exact if len(one[0]) in kept] + first[3:]
-        assert_same_candidates(found(ours, index), sorted(expected, key=lambda one: -one[1]))
-
-
 def test_history_follows_the_papers_schedule():
     network, source, reference = random_network(), [5, 6, EOS], [*range(4, 16), EOS]
     ours = mask_predict([network], batch([source]), Decoding(passes=3), reference=batch([reference]), keep_history=True)

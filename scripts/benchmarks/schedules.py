@@ -1,0 +1,45 @@
+"""Fast mode adapts to a model's confidence, which random weights lack. So record what it does on a trained model."""
+
+import random
+from collections import defaultdict
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+
+import mocamp
+from mocamp.cmlm.canvas import Canvas
+from mocamp.formats.text import read_texts
+
+# By a sentence's likeliest length: the share of each candidate's words that each pass masked, [pass][candidate].
+Schedules = dict[int, list[list[list[float]]]]
+PLAN = Canvas.plan
+
+
+def record(model: Path, sources: Path) -> Schedules:
+    shares = defaultdict(list)
+
+    def recording(canvas: Canvas, counts: torch.Tensor) -> object:
+        shares[canvas].append(counts / canvas.lengths)
+        return PLAN(canvas, counts)
+
+    with patch.object(Canvas, "plan", recording):
+        mocamp.load(model, device="cpu").generate(read_texts(sources, "source"), passes=10, lengths=5, fast=True)
+    found = defaultdict(list)
+    for canvas, passes in shares.items():
+        for length, schedule in zip(canvas.lengths[:, 0].tolist(), torch.stack(passes, 1).tolist(), strict=True):
+            found[length].append(schedule)
+    return dict(found)
+
+
+def replay(schedules: Schedules) -> None:
+    """From now on, each sentence in this process follows a recorded one of the nearest length."""
+    draws = random.Random(0)
+
+    def replaying(canvas: Canvas, counts: torch.Tensor) -> object:
+        if not hasattr(canvas, "script"):
+            nearest = (min(schedules, key=lambda known: abs(known - n)) for n in canvas.lengths[:, 0].tolist())
+            canvas.script = iter(torch.tensor([draws.choice(schedules[length]) for length in nearest]).unbind(1))
+        return PLAN(canvas, (next(canvas.script) * canvas.lengths).round().long())
+
+    Canvas.plan = replaying
