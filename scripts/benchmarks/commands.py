@@ -24,6 +24,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="a CMLM's folder")
     parser.add_argument("data", type=Path, help="its data folder, with a test split")
+    parser.add_argument("teacher", type=Path, help="an autoregressive model's folder, with the same tokenizer")
     parser.add_argument("--lines", type=int, nargs="*", default=[100_000, 1_000_000], help="for the memory table")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
@@ -35,7 +36,12 @@ def main() -> None:
         out, generate = scratch / "out", ["mocamp", "generate", args.model, "--input"]
         score = ["mocamp", "score", "--hyp", out, "--ref", reference, "--metric"]
         setting = ["--iter-decode-max-iter", 4, "--iter-decode-with-beam", 2, "--post-process", "sentencepiece"]
-        plugin = ["--user-dir", mocamp.__path__[0], "--task", "cmlm", "--path", args.model / "model.pt"]
+        small = [scratch / "small", "--user-dir", mocamp.__path__[0]]  # the test pairs as every split
+        splits = [word for split in ("--train", "--valid", "--test") for word in (split, source, reference)]
+        time_command(["mocamp", "prepare", *splits, "--tokenizer-from", args.data, "--out", small[0]])
+        cmlm, teacher = (["--path", folder / "model.pt"] for folder in (args.model, args.teacher))
+        plugin, distill = [*small, "--task", "cmlm", *cmlm], ["mocamp", "distill", small[0], "--teacher", args.teacher]
+        validation = ["--eval-bleu", "--eval-bleu-args", '{"iter_decode_max_iter": 4, "iter_decode_with_beam": 2}']
         rouge = [f"--target_filepattern={reference}", f"--prediction_filepattern={out}", f"--output_filename={out}.csv"]
         commands = {
             "mocamp --help": ["mocamp", "--help"],
@@ -51,7 +57,10 @@ def main() -> None:
                 "--lengths",
                 2,
             ],
-            "fairseq-generate --task cmlm, the same": ["fairseq-generate", args.data, *plugin, *setting],
+            "fairseq-generate --task cmlm, the same": ["fairseq-generate", *plugin, *setting],
+            "fairseq-validate --eval-bleu, the same": ["fairseq-validate", *plugin, *validation],
+            "mocamp distill, beam 5": [*distill, "--overwrite", "--out", scratch / "distilled"],
+            "stock fairseq-generate, the same": ["fairseq-generate", *small, *teacher, "--max-tokens", 2048],
             "mocamp score, BLEU and chrF": [*score, "bleu", "chrf"],
             "sacrebleu, the same": ["sacrebleu", reference, "-i", out, "-m", "bleu", "chrf"],
             "mocamp score, ROUGE": [*score, "rouge", "--language", "en"],
