@@ -25,6 +25,7 @@ def main() -> None:
     parser.add_argument("--max-tokens", type=int, default=2048)
     parser.add_argument("--updates", type=int, default=4, help="the first is not timed")
     parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="a GPU trains with --fp16")
     args = parser.parse_args()
 
     sizes = zip(("embed-dim", "ffn-embed-dim", "layers", "attention-heads"), SIZES[args.size], strict=True)
@@ -33,6 +34,7 @@ def main() -> None:
         --label-smoothing 0.1 --optimizer adam --lr 1e-4 --clip-norm 1 --weight-decay 0.01
         --max-update {args.updates} --disable-validation --no-save --num-workers 0 --log-format json --log-interval 1
         --max-tokens {args.max_tokens} --required-batch-size-multiple 1""".split()
+    shared.append("--cpu" if args.device == "cpu" else "--fp16")
     speeds: dict[str, list[float]] = {name: [] for name in CONTENDERS}
     peaks = {}
     with tempfile.TemporaryDirectory() as scratch:
@@ -47,12 +49,12 @@ def main() -> None:
                 real = (1 - (name == "stock") * float(r["bsz"]) / float(r["wpb"]) for r in records)
                 speeds[name] += [float(record["wps"]) * share for record, share in zip(records, real, strict=True)]
 
-    print(f"{machine(os.cpu_count() or 1)}. The median of {len(speeds['stock'])} updates.\n")
+    print(f"{machine(os.cpu_count() or 1, args.device)}. The median of {len(speeds['stock'])} updates.\n")
     rows = [
         [name, f"{median(values):.0f}", f"{median(values) / median(speeds['stock']):.2f}", f"{peaks[name]:.0f}"]
         for name, values in speeds.items()
     ]
-    print_table(["Trainer", "Target tokens a second", "Speed-up", "Peak MB"], rows)
+    print_table(["Trainer", "Target tokens a second", "Speed-up", "Peak host MB"], rows)
 
 
 if __name__ == "__main__":
