@@ -1,6 +1,7 @@
 """A copy of a network for decoding alone, with its weights laid out for the processor."""
 
 import copy
+import os
 import platform
 import warnings
 from functools import cached_property
@@ -72,7 +73,7 @@ def tuned(network: Network, *, narrow: bool = False, lasting: bool = False) -> N
     """It shares the network's weights, and is out of date once they change.
 
     With `narrow`, it computes in int8 on an x86 CPU, and in half precision on a GPU. A `lasting` copy will decode
-    enough to repay recording CUDA graphs.
+    enough to repay recording CUDA graphs, which the user must ask for.
     """
     table = network.decoder.embed_tokens.weight
     kind = Projection
@@ -84,7 +85,8 @@ def tuned(network: Network, *, narrow: bool = False, lasting: bool = False) -> N
         elif table.size(1) >= MIN_PACKED_WIDTH:
             kind = PackedProjection
     twin = _rebuilt(network, kind)
-    twin.graphs = Graphs(table.device) if lasting and table.is_cuda else None
+    wanted = lasting and table.is_cuda and os.environ.get("MOCAMP_CUDA_GRAPHS") == "1"
+    twin.graphs = Graphs(table.device) if wanted else None
     return twin
 
 

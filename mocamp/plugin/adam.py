@@ -11,9 +11,9 @@ from torch.optim.adamw import adamw
 
 @torch.no_grad()
 def take_step(optimizer: Any) -> None:
-    """The update and the stored state are fairseq's. Anything but its own Adam in fp32 takes its own step."""
+    """The update and the stored state are fairseq's. Anything but its own Adam in fp32 on a CPU takes its own step."""
     plain = type(optimizer) is FairseqAdam and type(optimizer.optimizer) is Adam
-    if not plain or any(weight.dtype != torch.float32 for weight in optimizer.params):
+    if not plain or not all(weight.is_cpu and weight.dtype == torch.float32 for weight in optimizer.params):
         optimizer.step()
         return
     states = optimizer.optimizer.state

@@ -1,17 +1,14 @@
 from types import SimpleNamespace
 
-import pytest
 import torch
 from fairseq.optim.adam import FairseqAdam
 
 from mocamp.plugin.adam import take_step
-from tests.helpers import needs_cuda
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
-def test_the_fused_step_is_fairseqs_and_each_resumes_the_other(device):
+def test_the_fused_step_is_fairseqs_and_each_resumes_the_other():
     torch.manual_seed(0)
-    start, gradients = torch.randn(50).to(device), (torch.randn(6, 50) * torch.logspace(-4, 0, 50)).to(device)
+    start, gradients = torch.randn(50), torch.randn(6, 50) * torch.logspace(-4, 0, 50)
     settings = SimpleNamespace(
         lr=[0.1], adam_betas="(0.9, 0.98)", adam_eps=1e-3, weight_decay=0.1, fp16_adam_stats=False
     )
