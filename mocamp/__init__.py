@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from mocamp.workflow.model import Model
 
 __all__ = ["InputError", "load"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def load(folder: "str | PathLike[str]", *, device: str | None = None) -> "Model":
