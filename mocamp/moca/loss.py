@@ -81,7 +81,7 @@ def moca_cmlm_losses(
     """The same for a CMLM, whose score is the one that its search ranks by. The noise chooses the references' masks."""
     memory, length_logits = network.read(source)
     own = target_losses(network, memory, length_logits, target, noise, objective.smoothing)
-    # N words and an EOS: (N + 1) / 2 words are masked on average.
+    # N words and an EOS: uniform masks hide (N + 1) / 2 words on average.
     likelihood = ((own.words + own.length) * 2 / (target != PAD).sum(1)).sum()
     scores = ranked.quality.float()
     if ranked.history is not None and ranked.predicted is not None:

@@ -1,13 +1,18 @@
 """Fused attention over keys and values that are projected once and shared."""
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from mocamp.nn.grid import Grid
 from mocamp.nn.primitives import Linear
+
+# cuDNN's attention builds a plan for each new shape, and nearly every batch of text has one.
+WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Memory(NamedTuple):
@@ -70,7 +75,8 @@ class Attention(nn.Module):
 
     def _mix(self, queries: Tensor, memory: Memory, grid: Grid) -> Tensor:
         """(G, H, width, D / H) -> the grid's rows (M, D)."""
-        mixed = F.scaled_dot_product_attention(queries, *memory, dropout_p=self.dropout if self.training else 0.0)
+        with sdpa_kernel(WITHOUT_CUDNN) if queries.is_cuda and queries.dtype != torch.float32 else nullcontext():
+            mixed = F.scaled_dot_product_attention(queries, *memory, dropout_p=self.dropout if self.training else 0.0)
         return self.out_proj(grid.pack(mixed.transpose(1, 2).flatten(2)))
 
 

@@ -39,7 +39,8 @@ class Graphs:
 
     def __call__(self, function: Callable[..., Result], *arguments: Any) -> Result:
         leaves, structure = tree_flatten(arguments)
-        key = (function, *map(_signature, leaves))
+        # A thread's first product sets up cuBLAS, which no graph can record.
+        key = (threading.current_thread(), function, *map(_signature, leaves))
         with self.lock, torch.cuda.device(self.device):
             if len(self.recorded) > MAX_GRAPHS or self.bytes > MAX_BYTES:
                 torch.cuda.synchronize()

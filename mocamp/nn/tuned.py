@@ -1,7 +1,6 @@
 """A copy of a network for decoding alone, with its weights laid out for the processor."""
 
 import copy
-import os
 import platform
 import warnings
 from functools import cached_property
@@ -73,7 +72,7 @@ def tuned(network: Network, *, narrow: bool = False, lasting: bool = False) -> N
     """It shares the network's weights, and is out of date once they change.
 
     With `narrow`, it computes in int8 on an x86 CPU, and in half precision on a GPU. A `lasting` copy will decode
-    enough to repay recording CUDA graphs, which the user must ask for.
+    enough to repay recording CUDA graphs.
     """
     table = network.decoder.embed_tokens.weight
     kind = Projection
@@ -85,8 +84,7 @@ def tuned(network: Network, *, narrow: bool = False, lasting: bool = False) -> N
         elif table.size(1) >= MIN_PACKED_WIDTH:
             kind = PackedProjection
     twin = _rebuilt(network, kind)
-    wanted = lasting and table.is_cuda and os.environ.get("MOCAMP_CUDA_GRAPHS") == "1"
-    twin.graphs = Graphs(table.device) if wanted else None
+    twin.graphs = Graphs(table.device) if lasting and table.is_cuda else None
     return twin
 
 

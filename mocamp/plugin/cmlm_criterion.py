@@ -14,14 +14,23 @@ from mocamp.plugin.criterion import BITS, Logs, SmoothingConfig, SummingCriterio
 
 
 @dataclass
-class CmlmCriterionConfig(SmoothingConfig):
-    cmlm_length_weight: float = option(1.0, "the weight of a sentence's length loss, in masked words")
+class MaskingConfig(SmoothingConfig):
     cmlm_mask_bias: float = option(1.0, "in training, mask the largest of this many uniform shares of a target")
 
 
-def mask_noise(sample: dict[str, Any], training: bool) -> torch.Tensor:
+@dataclass
+class CmlmCriterionConfig(MaskingConfig):
+    cmlm_length_weight: float = option(1.0, "the weight of a sentence's length loss, in masked words")
+
+
+def check_masking(cfg: MaskingConfig) -> None:
+    check_range("--cmlm-mask-bias", cfg.cmlm_mask_bias, 1.0, 100.0)
+
+
+def mask_noise(sample: dict[str, Any], training: bool, cfg: MaskingConfig) -> torch.Tensor:
     """fairseq seeds each update. A sentence's mask then depends on neither its rank nor its place in a batch."""
-    return fixed_noise(sample["id"], 1 + sample["target"].size(1), torch.initial_seed() if training else 0)
+    noise = fixed_noise(sample["id"], 1 + sample["target"].size(1), torch.initial_seed() if training else 0)
+    return favour_more_masks(noise, cfg.cmlm_mask_bias) if training else noise
 
 
 @register_criterion("cmlm", dataclass=CmlmCriterionConfig)
@@ -30,11 +39,10 @@ class CmlmCriterion(SummingCriterion):
     def __init__(self, cfg: Any, task: Any) -> None:
         super().__init__(cfg, task)
         check_range("--cmlm-length-weight", cfg.cmlm_length_weight, 0.0, 1e4)
-        check_range("--cmlm-mask-bias", cfg.cmlm_mask_bias, 1.0, 100.0)
+        check_masking(cfg)
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> tuple[Any, int, dict[str, Any]]:
-        source, noise = sample["net_input"]["src_tokens"], mask_noise(sample, model.training)
-        noise = favour_more_masks(noise, self.cfg.cmlm_mask_bias if model.training else 1)
+        source, noise = sample["net_input"]["src_tokens"], mask_noise(sample, model.training, self.cfg)
         losses = model(cmlm_losses, source, sample["target"], noise, self.cfg.label_smoothing)
         return report(
             sample,

@@ -9,15 +9,15 @@ from fairseq.dataclass import ChoiceEnum
 from mocamp.decoding import check_range
 from mocamp.moca.candidates import no_candidates
 from mocamp.moca.loss import Objective, moca_cmlm_losses, moca_losses
-from mocamp.plugin.cmlm_criterion import mask_noise
+from mocamp.plugin.cmlm_criterion import MaskingConfig, check_masking, mask_noise
 from mocamp.plugin.compat import one_line_errors, option
-from mocamp.plugin.criterion import Logs, SmoothingConfig, SummingCriterion, log_mean, report
+from mocamp.plugin.criterion import Logs, SummingCriterion, log_mean, report
 
 PositionWeights = ChoiceEnum(["constant", "late"])
 
 
 @dataclass
-class MocaCriterionConfig(SmoothingConfig):
+class MocaCriterionConfig(MaskingConfig):
     moca_margin: float = option(0.05, "λ: the score gap wanted for each step in rank")
     moca_length_exponent: float = option(1.0, "α: a score is the log-probability over length to this power")
     moca_likelihood_weight: Optional[float] = option(None, "β: the reference's weight (default: K(K-1)/28)")
@@ -29,6 +29,7 @@ class MocaCriterion(SummingCriterion):
     @one_line_errors()
     def __init__(self, cfg: Any, task: Any) -> None:
         super().__init__(cfg, task)
+        check_masking(cfg)
         check_range("--moca-margin", cfg.moca_margin, 0.0, 100.0)
         check_range("--moca-length-exponent", cfg.moca_length_exponent, 0.0, 10.0)
         # The ranking loss is a sum over pairs, so the weight that balances it grows with their number.
@@ -48,7 +49,8 @@ class MocaCriterion(SummingCriterion):
         # Validation decodes the real metric, and K more candidates would only multiply its cost.
         ranked = self.task.candidates(source, target) if model.training else no_candidates(target)
         if self.task.masked:
-            losses = model(moca_cmlm_losses, source, target, ranked, self.objective, mask_noise(sample, model.training))
+            noise = mask_noise(sample, model.training, self.cfg)
+            losses = model(moca_cmlm_losses, source, target, ranked, self.objective, noise)
         else:
             losses = model(moca_losses, source, target, ranked, self.objective)
         if not model.training:

@@ -124,6 +124,8 @@ class MocaTask(Seq2seqTask):
             CmlmTask.read_options(Decoding(), parse_eval_arguments(args.eval_bleu_args))
             if network_class(section(read_checkpoint(start), "model")) is not Cmlm:
                 raise InputError(f"{start} is not a CMLM; train one from it with --task cmlm, and calibrate that")
+        else:
+            refuse(args, {"cmlm_mask_bias": (1,)}, "applies only to a CMLM")
 
     def metric_names(self) -> list[str]:
         name = self.cfg.moca_metric
@@ -187,7 +189,7 @@ class MocaTask(Seq2seqTask):
         self.safeguard = Safeguard(self.cfg.best_checkpoint_metric, score, score)
         writes = not self.cfg.no_save and not (torch.distributed.is_initialized() and torch.distributed.get_rank())
         best = Path(self.cfg.save_dir, f"checkpoint_best{self.cfg.checkpoint_suffix}.pt")
-        self.safeguard.enter_start(path, best if writes else None)
+        self.safeguard.enter_start(path, best if writes else None, self.cfg.eval_bleu_args)
 
     @property
     def resumed(self) -> bool:

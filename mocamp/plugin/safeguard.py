@@ -20,13 +20,16 @@ class Safeguard:
     best: float
     last: float | None = None
 
-    def enter_start(self, start: Path, best: Path | None) -> None:
+    def enter_start(self, start: Path, best: Path | None, eval_arguments: str) -> None:
         """Make the starting model the one to beat for `checkpoint_best.pt`. Only one worker is given `best`."""
         logger.info(f"the starting model has {self.score} {self.start:.2f} on the validation set")
         checkpoint_utils.save_checkpoint.best = self.start
         if best is not None and best.resolve() != start.resolve():
+            state = weights_only(read_checkpoint(start))
+            task = vars(state["args"]) if state["args"] else state["cfg"]["task"]
+            task["eval_bleu_args"] = eval_arguments  # an export then decodes as it was just scored
             with new_file(best, overwrite=True) as scratch:
-                write_checkpoint(weights_only(read_checkpoint(start)), scratch)
+                write_checkpoint(state, scratch)
 
     def observe(self, value: float) -> None:
         if self.last is None:

@@ -71,6 +71,10 @@ def load_stock(path: Path, device: str) -> tuple[Any, Any]:
 
 
 def stock(path: Path, device: str, dictated: bool, options: dict[str, Any]) -> Decode:
+    from fairseq import iterative_refinement_generator
+
+    # Stock picks its best length with NumPy, which cannot read a GPU's tensors.
+    iterative_refinement_generator.np = Namespace(argmax=lambda scores: int(torch.stack(scores).argmax()))
     model, (cfg, task) = load_stock(path, device)
     model.prepare_for_inference_(cfg)
     generator = task.build_generator([model], Namespace(**options))

@@ -23,11 +23,6 @@ CASES = {
 }
 
 
-@pytest.fixture(autouse=True)
-def asked_for(monkeypatch):
-    monkeypatch.setenv("MOCAMP_CUDA_GRAPHS", "1")
-
-
 def never_waiting(function, *arguments):
     with operations() as names:
         result = function(*arguments)

@@ -8,6 +8,7 @@ from mocamp.formats.checkpoint import read_checkpoint
 from mocamp.moca.shadow import Shadow
 from mocamp.plugin.moca_task import MocaTask
 from mocamp.plugin.model import FairseqFace
+from mocamp.workflow.export import open_trained
 from tests.helpers import MOCA, logged, random_network, scramble, shadow, weights
 from tests.runner import fairseq, mocamp
 
@@ -64,10 +65,13 @@ def test_an_amp_overflow_leaves_the_shadow_alone():
         assert torch.equal(task.shadow.network.encoder.embed_tokens.weight, model.encoder.embed_tokens.weight) == moves
 
 
-def test_a_wrecked_run_says_so_and_keeps_the_start(calibrate, teacher, tmp_path):
-    outcome = calibrate("--lr 0.3 --moca-likelihood-weight 0 --max-update 3")
+@pytest.mark.parametrize("exported", [False, True])
+def test_a_wrecked_run_says_so_and_keeps_the_start(calibrate, data, teacher, teacher_model, exported, tmp_path):
+    start, best = teacher_model / "model.pt" if exported else teacher, tmp_path / "run/checkpoint_best.pt"
+    outcome = calibrate("--lr 0.3 --moca-likelihood-weight 0 --max-update 3 --finetune-from-model", start)
     assert "calibration ended below its start" in outcome.log
-    torch.testing.assert_close(weights(tmp_path / "run/checkpoint_best.pt"), weights(teacher))
+    torch.testing.assert_close(weights(best), weights(start))
+    assert open_trained(best, data)[2].decoding == {"max_len_b": 20}
 
 
 @pytest.mark.parametrize(
@@ -134,6 +138,15 @@ def test_a_cmlm_refuses_the_flags_of_a_beam_search(calibrate, cmlm, flags):
 def test_a_cmlm_refuses_to_validate_with_a_beam(calibrate, cmlm):
     flags = ("--arch cmlm_tiny --finetune-from-model", cmlm, """--eval-bleu-args '{"beam": 3}'""")
     assert calibrate(*flags, check=False).refused("--beam has no effect")
+
+
+def test_a_mask_bias_masks_more_of_a_cmlms_references_and_is_refused_otherwise(calibrate, cmlm, tmp_path):
+    def likelihood(bias):
+        flags = f"--arch cmlm_tiny --cmlm-mask-bias {bias} --max-update 1 --save-dir {tmp_path / str(bias)}"
+        return logged(calibrate(flags, "--finetune-from-model", cmlm).log, "train")[0]["likelihood_loss"]
+
+    assert likelihood(50) > 1.3 * likelihood(1)
+    assert calibrate("--cmlm-mask-bias 2", check=False).refused("only to a CMLM")
 
 
 def test_a_teacher_is_not_calibrated_as_a_cmlm(calibrate):
