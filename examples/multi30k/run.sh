@@ -46,16 +46,16 @@ fi
 
 # Both rank by the score that calibration trains. SEED=2 repeats them under other names.
 seed=${SEED:+-seed-$SEED}
-from_cmlm=(--arch cmlm_tiny --finetune-from-model cmlm/model.pt "${further[@]}" "${four_passes[@]}" --lr 6e-4
-  --cmlm-length-score 1 --save-interval-updates 250 --seed "${SEED:-1}")
+from_cmlm=(--arch cmlm_tiny --finetune-from-model cmlm/model.pt "${further[@]}" "${four_passes[@]}"
+  --cmlm-mask-bias 2 --cmlm-length-score 1 --seed "${SEED:-1}")
 
 if stage cmlm-control; then
-  train "cmlm-control$seed" distilled 750 20 "${cmlm[@]}" "${from_cmlm[@]}"
+  train "cmlm-control$seed" distilled 200 20 "${cmlm[@]}" "${from_cmlm[@]}"
   evaluate "cmlm-control$seed" "cmlm-control$seed" "bleu chrf"
 fi
 
 if stage cmlm-moca; then
-  train "cmlm-calibrated$seed" distilled 750 20 "${moca[@]}" "${from_cmlm[@]}" --moca-candidates 6 --moca-margin 0.03
+  train "cmlm-calibrated$seed" distilled 200 20 "${moca[@]}" "${from_cmlm[@]}" --moca-candidates 6 --moca-margin 0.03
   BASELINE=cmlm-control$seed evaluate "cmlm-calibrated$seed" "cmlm-calibrated$seed" "bleu chrf"
 fi
 
