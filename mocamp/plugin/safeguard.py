@@ -27,7 +27,7 @@ class Safeguard:
         checkpoint_utils.save_checkpoint.best = self.start
         if best is not None and best.resolve() != start.resolve():
             state = weights_only(read_checkpoint(start))
-            task: dict[str, Any] = vars(state["args"]) if state["args"] else state["cfg"]["task"]
+            task: Any = vars(state["args"]) if state["args"] else state["cfg"]["task"]
             task["eval_bleu_args"] = eval_arguments  # an export then decodes as it was just scored
             with new_file(best, overwrite=True) as scratch:
                 write_checkpoint(state, scratch)
