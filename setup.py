@@ -38,5 +38,5 @@ setup(
         "recipes": ["datasets", "py7zr"],
         "dev": ["build", "mypy", "py7zr", "pytest", "pytest-xdist", "ruff", "setuptools>=69"],
     },
-    entry_points={"console_scripts": ["mocamp = mocamp.cli.main:main"]},
+    entry_points={"console_scripts": ["mocamp = mocamp.commands.main:main"]},
 )

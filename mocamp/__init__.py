@@ -8,7 +8,7 @@ from mocamp.errors import InputError
 if TYPE_CHECKING:
     from os import PathLike
 
-    from mocamp.workflow.model import Model
+    from mocamp.api.model import Model
 
 __all__ = ["InputError", "load"]
 __version__ = "0.3.0"
@@ -16,7 +16,7 @@ __version__ = "0.3.0"
 
 def load(folder: "str | PathLike[str]", *, device: str | None = None) -> "Model":
     """Open a model folder, on a GPU where there is one unless `device` says otherwise."""
-    from mocamp.workflow.model import Model
+    from mocamp.api.model import Model
 
     return Model.open(folder, device=device)
 

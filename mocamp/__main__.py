@@ -1,3 +1,3 @@
-from mocamp.cli.main import main
+from mocamp.commands.main import main
 
 main()

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from mocamp.cmlm.network import MaskedModel
-from mocamp.cmlm.search import mask_predict
 from mocamp.decoding import Decoding
+from mocamp.families.autoregressive.search import beam_search
+from mocamp.families.cmlm.network import MaskedModel
+from mocamp.families.cmlm.search import mask_predict
 from mocamp.nn.candidates import Candidates
 from mocamp.nn.transformer import Transformer
-from mocamp.seq2seq.search import beam_search
 
 
 def search(

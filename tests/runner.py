@@ -93,4 +93,4 @@ def fairseq(command, *words, stdin="", check=True, plugin=True, cpu=True, prelud
 
 
 def mocamp(*words, stdin="", check=True, prelude=None):
-    return _run("mocamp.cli.main", "main", words, stdin, check, prelude)
+    return _run("mocamp.commands.main", "main", words, stdin, check, prelude)

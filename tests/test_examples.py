@@ -15,9 +15,9 @@ from pathlib import Path
 import pytest
 
 from examples import download
+from mocamp.commands.toy import toy_corpus
 from mocamp.errors import InputError
 from mocamp.formats.text import read_pairs, read_texts
-from mocamp.workflow.toy import toy_corpus
 from tests.helpers import read_lines
 from tests.runner import ROOT
 

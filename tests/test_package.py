@@ -16,21 +16,8 @@ from tests.helpers import logged
 from tests.runner import ROOT, fairseq, mocamp
 
 # Each may import only from those before it.
-LAYERS = [
-    "errors",
-    "symbols",
-    "decoding",
-    "metrics",
-    "nn",
-    "seq2seq",
-    "cmlm",
-    "moca",
-    "search",
-    "formats",
-    "plugin",
-    "workflow",
-    "cli",
-]
+LAYERS = "errors symbols settings decoding metrics nn families moca search formats pretrained api plugin commands"
+LAYERS = LAYERS.split()
 
 
 def test_the_demo_trains_decodes_and_traces(tmp_path):

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from mocamp.cmlm.network import Cmlm, StockCmlm
 from mocamp.decoding import check_range
 from mocamp.errors import InputError
+from mocamp.families.cmlm.network import Cmlm, StockCmlm
 from mocamp.nn.config import StackConfig, TransformerConfig
 from mocamp.nn.primitives import ACTIVATIONS
 from mocamp.nn.transformer import Transformer

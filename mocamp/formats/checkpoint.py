@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mocamp.cmlm.network import Cmlm, StockCmlm
 from mocamp.errors import InputError
+from mocamp.families.cmlm.network import Cmlm, StockCmlm
 from mocamp.formats.architecture import SETTINGS, STRUCTURE, architecture_name, network_class, network_config
 from mocamp.formats.folder import Folder
 from mocamp.nn.transformer import Transformer

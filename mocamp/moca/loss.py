@@ -7,13 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mocamp.cmlm.loss import target_losses
-from mocamp.cmlm.network import MaskedModel
-from mocamp.cmlm.scoring import candidate_scores, replayed_log_probs
+from mocamp.families.autoregressive.scoring import token_log_probs
+from mocamp.families.cmlm.loss import target_losses
+from mocamp.families.cmlm.network import MaskedModel
+from mocamp.families.cmlm.scoring import candidate_scores, replayed_log_probs
 from mocamp.moca.candidates import Ranked
 from mocamp.nn.output import smoothed_loss
 from mocamp.nn.transformer import Transformer
-from mocamp.seq2seq.scoring import token_log_probs
 from mocamp.symbols import EOS, PAD
 
 

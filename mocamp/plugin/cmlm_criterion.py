@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from fairseq.criterions import register_criterion
 
-from mocamp.cmlm.loss import cmlm_losses
-from mocamp.cmlm.masking import favour_more_masks, fixed_noise
 from mocamp.decoding import check_range
+from mocamp.families.cmlm.loss import cmlm_losses
+from mocamp.families.cmlm.masking import favour_more_masks, fixed_noise
 from mocamp.plugin.compat import one_line_errors, option
 from mocamp.plugin.criterion import BITS, Logs, SmoothingConfig, SummingCriterion, log_mean, report
 

@@ -8,8 +8,8 @@ from typing import Any
 from fairseq.models import register_model, register_model_architecture
 from fairseq.models.transformer import TransformerModel
 
-from mocamp.cmlm.network import Cmlm
 from mocamp.errors import InputError
+from mocamp.families.cmlm.network import Cmlm
 from mocamp.plugin.compat import one_line_errors
 from mocamp.plugin.flags import schedule
 from mocamp.plugin.model import FairseqFace

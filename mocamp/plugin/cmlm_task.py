@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 
 from fairseq.tasks import register_task
 
-from mocamp.cmlm.network import MaskedModel
-from mocamp.cmlm.search import mask_predict
 from mocamp.decoding import BEAM_SEARCH_ONLY, Decoding
 from mocamp.errors import InputError
+from mocamp.families.autoregressive.scoring import rerank
+from mocamp.families.cmlm.network import MaskedModel
+from mocamp.families.cmlm.search import mask_predict
 from mocamp.formats.checkpoint import flatten
 from mocamp.formats.folder import Folder
 from mocamp.nn.tuned import tuned
@@ -18,7 +19,6 @@ from mocamp.plugin.compat import one_line_errors, option
 from mocamp.plugin.generation import hypotheses
 from mocamp.plugin.model import FairseqFace
 from mocamp.plugin.task import TextConfig, TextTask
-from mocamp.seq2seq.scoring import rerank
 from mocamp.symbols import EOS
 
 

@@ -17,9 +17,9 @@ from fairseq.tasks import register_task
 from omegaconf import II
 from torch import Tensor
 
-from mocamp.cmlm.network import Cmlm, StockCmlm
 from mocamp.decoding import Decoding, check_range
 from mocamp.errors import InputError
+from mocamp.families.cmlm.network import Cmlm, StockCmlm
 from mocamp.formats.architecture import LENGTH_SCORE, flag, network_class
 from mocamp.formats.checkpoint import load_network, read_checkpoint, section
 from mocamp.formats.generation import parse_eval_arguments

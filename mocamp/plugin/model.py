@@ -6,7 +6,7 @@ from typing import Any
 from fairseq.models import BaseFairseqModel
 from torch import Tensor
 
-from mocamp.cmlm.network import StockCmlm
+from mocamp.families.cmlm.network import StockCmlm
 from mocamp.formats.checkpoint import load_weights
 from mocamp.nn.transformer import Transformer
 from mocamp.plugin.compat import one_line_errors

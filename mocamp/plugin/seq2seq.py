@@ -6,9 +6,11 @@ from typing import Any, ClassVar
 from fairseq.criterions import register_criterion
 from fairseq.tasks import register_task
 
-from mocamp.cmlm.network import MaskedModel
 from mocamp.decoding import Decoding
 from mocamp.errors import InputError
+from mocamp.families.autoregressive.scoring import token_log_probs
+from mocamp.families.autoregressive.search import beam_search
+from mocamp.families.cmlm.network import MaskedModel
 from mocamp.formats.architecture import network_class
 from mocamp.formats.checkpoint import flatten
 from mocamp.nn.output import smoothed_loss
@@ -18,8 +20,6 @@ from mocamp.plugin.criterion import BITS, Logs, SmoothingConfig, SummingCriterio
 from mocamp.plugin.flags import schedule
 from mocamp.plugin.generation import hypotheses
 from mocamp.plugin.task import TextConfig, TextTask
-from mocamp.seq2seq.scoring import token_log_probs
-from mocamp.seq2seq.search import beam_search
 from mocamp.symbols import EOS
 
 

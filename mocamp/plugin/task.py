@@ -13,9 +13,9 @@ from fairseq.tasks import FairseqTask
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
 from omegaconf import II
 
-from mocamp.cmlm.network import Cmlm, StockCmlm
 from mocamp.decoding import Decoding
 from mocamp.errors import InputError
+from mocamp.families.cmlm.network import Cmlm, StockCmlm
 from mocamp.formats.architecture import SETTINGS, STRUCTURE, flag, network_class, network_config
 from mocamp.formats.checkpoint import FINGERPRINTS, flatten, read_checkpoint, section
 from mocamp.formats.folder import Folder

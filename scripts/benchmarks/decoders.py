@@ -16,10 +16,10 @@ from benchmarks import schedules
 from benchmarks.harness import quiet
 
 import mocamp
+from mocamp.api.batching import decode_rows, padded
 from mocamp.formats.checkpoint import read_checkpoint
 from mocamp.formats.folder import Folder
 from mocamp.symbols import BOS, PAD
-from mocamp.workflow.batching import decode_rows, padded
 
 Rows = list[list[int]]
 Decode = Callable[[Rows], Rows]

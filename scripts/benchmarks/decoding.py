@@ -16,14 +16,14 @@ from statistics import mean, median
 from benchmarks import decoders, schedules
 from benchmarks.harness import Contender, machine, print_table
 
+from mocamp.commands.score import corpus_scores
 from mocamp.formats.architecture import network_class, network_config
 from mocamp.formats.dictionary import write_dictionary
 from mocamp.formats.folder import Folder
 from mocamp.formats.text import read_pairs
+from mocamp.formats.trained import write_model
 from mocamp.metrics import build_metric
 from mocamp.symbols import EOS, SPECIAL_SYMBOLS
-from mocamp.workflow.export import write_model
-from mocamp.workflow.score import corpus_scores
 
 VOCABULARY = 32_000
 BASE = {"embed_dim": 512, "ffn_embed_dim": 2048, "layers": 6, "attention_heads": 8}

@@ -17,6 +17,7 @@ from benchmarks.decoders import Rows, load_stock
 from benchmarks.harness import Contender, clock, machine, print_table
 
 import mocamp
+from mocamp.api.batching import padded
 from mocamp.decoding import Decoding
 from mocamp.formats.folder import Folder
 from mocamp.formats.text import read_pairs
@@ -29,7 +30,6 @@ from mocamp.moca.shadow import Shadow
 from mocamp.nn.tuned import tuned
 from mocamp.search import search
 from mocamp.symbols import BOS, EOS, PAD
-from mocamp.workflow.batching import padded
 
 OBJECTIVE = Objective(margin=0.01, length_exponent=1.0, likelihood_weight=1.0)
 Step = Callable[[Rows, Rows], tuple[float, ...]]  # -> seconds to generate, to judge and to score; activation MB; loss

@@ -8,7 +8,7 @@ from unittest.mock import patch
 import torch
 
 import mocamp
-from mocamp.cmlm.canvas import Canvas
+from mocamp.families.cmlm.canvas import Canvas
 from mocamp.formats.text import read_texts
 
 # By a sentence's likeliest length: the share of each candidate's words that each pass masked, [pass][candidate].

@@ -5,14 +5,14 @@ import random
 import pytest
 import torch
 
-from mocamp.cmlm.masking import training_mask
-from mocamp.cmlm.scoring import replayed_log_probs
-from mocamp.cmlm.search import mask_predict
 from mocamp.decoding import Decoding
+from mocamp.families.cmlm.masking import training_mask
+from mocamp.families.cmlm.scoring import replayed_log_probs
+from mocamp.families.cmlm.search import mask_predict
 from mocamp.moca.candidates import rank_candidates
 from mocamp.moca.loss import Objective, moca_cmlm_losses
 from mocamp.symbols import EOS
-from tests.cmlm import oracle
+from tests.families.cmlm import oracle
 from tests.helpers import assert_same_gradients, batch, random_network, random_rows
 from tests.moca.test_loss import judge, text
 

@@ -3,11 +3,11 @@ import random
 import pytest
 import torch
 
+from mocamp.families.autoregressive.scoring import prefix_tree
 from mocamp.moca.candidates import rank_candidates
 from mocamp.moca.loss import Objective, late_position_weights, moca_losses
 from mocamp.moca.shadow import Shadow
 from mocamp.nn.candidates import Candidates
-from mocamp.seq2seq.scoring import prefix_tree
 from mocamp.symbols import EOS
 from tests.helpers import assert_same_gradients, batch, random_rows, scramble, stock_and_ours
 

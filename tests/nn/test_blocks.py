@@ -4,10 +4,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from mocamp.families.autoregressive.scoring import token_log_probs
 from mocamp.formats.checkpoint import _STRAY
 from mocamp.nn.output import top_k, word_log_probs
 from mocamp.nn.primitives import dropout
-from mocamp.seq2seq.scoring import token_log_probs
 from mocamp.symbols import EOS, PAD
 from tests.helpers import batch, random_rows, stock_and_ours
 

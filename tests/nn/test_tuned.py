@@ -3,13 +3,13 @@ import random
 import pytest
 import torch
 
-from mocamp.cmlm.search import mask_predict
 from mocamp.decoding import Decoding
+from mocamp.families.cmlm.search import mask_predict
 from mocamp.nn import tuned as module
 from mocamp.nn.attention import Folded, Memory
 from mocamp.nn.tuned import tuned
 from mocamp.search import search
-from tests.cmlm import oracle
+from tests.families.cmlm import oracle
 from tests.helpers import assert_same_candidates, batch, found, random_network, random_rows
 
 WIDE = {"encoder_embed_dim": 32, "decoder_embed_dim": 32}  # heads of 16, which fold a source of up to 12 rows

@@ -5,10 +5,10 @@ import torch
 from fairseq.optim.amp_optimizer import AMPOptimizer
 
 from mocamp.formats.checkpoint import read_checkpoint
+from mocamp.formats.trained import open_trained
 from mocamp.moca.shadow import Shadow
 from mocamp.plugin.moca_task import MocaTask
 from mocamp.plugin.model import FairseqFace
-from mocamp.workflow.export import open_trained
 from tests.helpers import MOCA, logged, random_network, scramble, shadow, weights
 from tests.runner import fairseq, mocamp
 

@@ -1,0 +1,1 @@
+"""The Python API behind `mocamp.load`: batching, documents and results."""

@@ -1,1 +1,0 @@
-"""The `mocamp` command. Only argument parsing lives here, and a command's code is imported when it runs."""

@@ -1,0 +1,1 @@
+"""The `mocamp` command: a module for each command, with its flags."""

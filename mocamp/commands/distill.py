@@ -1,0 +1,164 @@
+"""`mocamp distill`: rewrite the training targets with a teacher's output.
+
+The work is cut into numbered parts, each saved whole in OUT.parts. Any process skips the parts that exist, a
+shard takes every Nth, and whoever finds them all there builds OUT.
+"""
+
+import hashlib
+import json
+import logging
+import shutil
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from tqdm import tqdm
+
+from mocamp.api.batching import choose_device, decode_rows, settle
+from mocamp.api.windows import windows
+from mocamp.errors import InputError
+from mocamp.formats.atomic import check_free, new_file, new_folder
+from mocamp.formats.binarized import Binarized, binarized_writer
+from mocamp.formats.folder import DATA_FILES, WEIGHTS_FILE, Folder
+from mocamp.formats.text import read_texts
+from mocamp.formats.tokenizers import cut
+from mocamp.formats.trained import open_trained
+from mocamp.nn.tuned import tuned
+from mocamp.symbols import EOS
+
+logger = logging.getLogger(__name__)
+
+PART_TOKENS = 2**15
+
+
+def distill(
+    data: Path,
+    teacher: Path,
+    out: Path,
+    *,
+    extra: Path | None = None,
+    shard: tuple[int, int] = (1, 1),
+    device: str | None = None,
+    overwrite: bool = False,
+    settings: dict[str, Any] | None = None,
+) -> None:
+    """`extra` holds more sources as raw text. `shard` is (I, N), counted from 1."""
+    if out.resolve() == data.resolve():
+        raise InputError("--out must differ from the data folder, whose targets would be lost")
+    check_free(out, overwrite, DATA_FILES)
+    folder = Folder.open(data)
+    _, network, taught = open_trained(teacher, data)
+    if taught.source_lang != folder.source_lang:
+        raise InputError(f"{teacher} translates the other way; prepare {data} in its direction")
+    decoding = settle(network, taught.default_decoding(), settings or {})
+    prefix = folder.binarized("train", folder.source_lang)
+    sources = Binarized(prefix)
+    weights = teacher / WEIGHTS_FILE if teacher.is_dir() else teacher
+    record = {"teacher": _digest(weights), "sources": _digest(Path(f"{prefix}.bin")), **asdict(decoding)}
+    if extra is not None:
+        if not extra.is_file():
+            raise InputError(f"{extra} is {'not a regular file' if extra.exists() else 'missing'}; check --extra")
+        if not sum(map(bool, read_texts(extra, "source"))):
+            raise InputError(f"{extra} has no text; check --extra")
+        record["extra"] = _digest(extra)
+
+    work = out.resolve().with_name(f"{out.resolve().name}.parts")
+    _claim(work, record)
+    if extra is not None:
+        prefix = work / "sources" / prefix.name
+        _join(sources, _encoded(extra, folder, network.limits[0]), prefix, len(folder.source.symbols))
+        sources = Binarized(prefix)
+    size = max(PART_TOKENS * len(sources) // len(sources.tokens), 1)
+    parts = {
+        work / f"{start // size:06}.json": range(start, min(start + size, len(sources)))
+        for start in range(0, len(sources), size)
+    }
+    mine = list(parts)[shard[0] - 1 :: shard[1]]
+    network = tuned(network.to(choose_device(device)), narrow=decoding.fast)
+    done, total = (sum(len(parts[p]) for p in paths) for paths in (filter(Path.exists, mine), mine))
+    with tqdm(total=total, initial=done, unit="line", mininterval=0.1 if sys.stderr.isatty() else 60) as progress:
+        for path in mine:
+            if not path.exists():
+                found = decode_rows(network, [sources[row] for row in parts[path]], decoding)
+                with new_file(path, overwrite=True) as scratch:
+                    scratch.write_text(json.dumps([[best.ids, best.capped] for (best,) in found]), encoding="utf-8")
+                progress.update(len(found))
+
+    with FileLock(work / "lock"):
+        if not (work / "settings.json").exists():
+            return  # another shard has built the folder
+        if missing := sum(not path.exists() for path in parts):
+            logger.info(f"this shard is done; the last to finish the other {missing} parts in {work} will write {out}")
+            return
+        _assemble(folder, prefix, list(parts), out, overwrite)
+        (work / "settings.json").unlink()
+    shutil.rmtree(work, ignore_errors=True)
+
+
+def _digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _claim(work: Path, settings: dict[str, Any]) -> None:
+    """Parts from another teacher, corpus or setting must not be mixed in."""
+    work.mkdir(parents=True, exist_ok=True)
+    record = work / "settings.json"
+    with FileLock(work / "lock"):
+        if not record.exists() and not any(work.glob("*.json")):
+            with new_file(record, overwrite=True) as scratch:
+                scratch.write_text(json.dumps(settings), encoding="utf-8")
+        if not record.exists() or record.read_text(encoding="utf-8") != json.dumps(settings):
+            raise InputError(f"{work} was begun with another teacher, data or settings; use those, or delete it")
+
+
+def _encoded(path: Path, folder: Folder, limit: int) -> Iterator[list[list[int]]]:
+    """Windows of the lines that are not blank, cut to what the teacher reads."""
+    long = 0
+    for window in windows(filter(None, read_texts(path, "source"))):
+        rows = folder.source.encode(window)
+        long += sum(len(row) > limit for row in rows)
+        yield [cut(row, limit) for row in rows]
+    if long:
+        logger.warning(f"cut {long:,} lines of {path} to {limit:,} tokens")
+
+
+def _join(sources: Binarized, more: Iterator[list[list[int]]], prefix: Path, vocabulary: int) -> None:
+    """The first shard to arrive writes all the sources at `prefix`."""
+    with FileLock(prefix.parent.with_name("lock")):
+        if not prefix.parent.exists():
+            with (
+                new_folder(prefix.parent, (), overwrite=False) as scratch,
+                binarized_writer(scratch / prefix.name, vocabulary) as write,
+            ):
+                for rows in chain(windows(sources[row] for row in range(len(sources))), more):
+                    write(rows)
+
+
+def _assemble(folder: Folder, sources: Path, parts: list[Path], out: Path, overwrite: bool) -> None:
+    targets, count, capped = folder.binarized("train", folder.target_lang), 0, []
+    with new_folder(out, DATA_FILES, overwrite=overwrite) as scratch:
+        for path in folder.path.iterdir():
+            if any(map(path.match, DATA_FILES)) and path.with_suffix("") != targets:
+                shutil.copyfile(
+                    sources.with_name(path.name) if path.stem == sources.name else path, scratch / path.name
+                )
+        with binarized_writer(scratch / targets.name, len(folder.target.symbols)) as write:
+            for path in parts:
+                try:
+                    rows = json.loads(path.read_text(encoding="utf-8"))
+                except ValueError:
+                    raise InputError(f"{path} is damaged; delete it and run the command again") from None
+                write([[*ids, EOS] for ids, _ in rows])
+                capped += [count + index + 1 for index, (_, at_cap) in enumerate(rows) if at_cap]
+                count += len(rows)
+    if capped:
+        logger.warning(f"{len(capped):,} outputs reached the length cap, first at training pairs {capped[:5]}")
+    logger.info(f"wrote {out}: {count:,} training targets from the teacher")

@@ -1,0 +1,66 @@
+"""`mocamp export`: a checkpoint and its data folder to a self-contained model folder."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from mocamp.errors import InputError
+from mocamp.formats.atomic import new_folder
+from mocamp.formats.binarized import Binarized
+from mocamp.formats.checkpoint import (
+    section,
+)
+from mocamp.formats.folder import MODEL_FILES, SETTINGS_FILE, Folder
+from mocamp.formats.tokenizers import SPACE_MARK, SentencePiece, SubwordNmt
+from mocamp.formats.trained import open_trained, write_model
+from mocamp.symbols import UNK
+
+logger = logging.getLogger(__name__)
+
+
+def export(
+    checkpoint: Path,
+    data: Path | None,
+    out: Path,
+    *,
+    sentencepiece_model: Path | None = None,
+    bpe_codes: Path | None = None,
+    moses: bool = False,
+    overwrite: bool = False,
+) -> None:
+    with new_folder(out, MODEL_FILES, overwrite=overwrite) as scratch:
+        state, network, folder = open_trained(checkpoint, data)
+        if moses and bpe_codes is None:
+            raise InputError("--moses needs --bpe-codes")
+        if sentencepiece_model is not None:
+            folder = replace(folder, tokenizer=SentencePiece.kind, tokenizer_path=sentencepiece_model)
+        elif bpe_codes is not None:
+            folder = replace(folder, tokenizer=SubwordNmt.kind, tokenizer_path=bpe_codes, moses=moses)
+        _check_tokenizer(folder)
+        write_model(scratch, section(state, "model"), network, folder)
+    logger.info(f"wrote {out}")
+
+
+def _check_tokenizer(folder: Folder) -> None:
+    """A model that splits text differently from its training data would give poor output without any error."""
+    source = folder.source
+    if source.file is None and source.marks:
+        needed = "--sentencepiece-model" if source.marks == SPACE_MARK else "--bpe-codes"
+        raise InputError(
+            f"{folder.path} has subwords but no {SETTINGS_FILE} to name their tokenizer; add {needed} FILE"
+        )
+    if folder.tokenizer_path is not None and (source.coverage() < 0.9 or _new_unknowns(folder) > 0.05):
+        raise InputError(
+            f"{folder.tokenizer_path} does not match {folder.path}'s dictionary; give the one that made it"
+        )
+
+
+def _new_unknowns(folder: Folder) -> float:
+    """The share of validation tokens that become unknown when the tokenizer splits their text again."""
+    prefix, source = folder.binarized("valid", folder.source_lang), folder.source
+    if not Path(f"{prefix}.idx").exists():
+        return 0.0
+    rows = Binarized(prefix)
+    texts = [source.decode(rows[index]) for index in range(min(len(rows), 200)) if UNK not in rows[index]]
+    again = [index for row in source.encode(texts) for index in row]
+    return again.count(UNK) / max(len(again), 1)

@@ -1,0 +1,180 @@
+"""`mocamp sweep`: the Mask-Predict paper's analyses, for the user's own model."""
+
+import csv
+import logging
+import statistics
+import time
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from mocamp.api.batching import candidate_count
+from mocamp.api.model import Model, Result
+from mocamp.commands.plots import draw
+from mocamp.commands.score import corpus_scores
+from mocamp.decoding import Decoding
+from mocamp.errors import InputError
+from mocamp.formats.atomic import new_folder
+from mocamp.formats.text import one_line, read_pairs
+from mocamp.metrics import build_metric
+
+logger = logging.getLogger(__name__)
+
+Table = list[dict[str, Any]]
+TABLES = ("quality_speed", "repetition", "target_length", "length_beam")
+FILES = tuple(f"{name}.{suffix}" for name in TABLES for suffix in ("csv", "png"))
+TOLERANCE = 0.3  # the score that a recommendation may give up for speed
+
+
+@dataclass(frozen=True)
+class Run:
+    decoding: Decoding
+    results: list[Result]
+    rows: list[list[float]]  # the metric's statistics for each sentence
+    score: float
+    speed: float  # sentences a second
+
+
+class Bench:
+    """A test set and a metric."""
+
+    def __init__(self, source: Path, reference: Path, metric: str) -> None:
+        pairs = list(read_pairs([source, reference], ("source", "target")))
+        if not any(source_text for source_text, _ in pairs):
+            raise InputError(f"{source} is empty; there is nothing to decode")
+        self.sources, self.references = (list(side) for side in zip(*pairs, strict=True))
+        self.metric = build_metric(metric, self.references)
+
+    def run(self, model: Model, decoding: Decoding, *, gold: bool = False) -> Run:
+        model.decode(self.sources[:4], decoding)  # warm up
+        started = time.perf_counter()
+        nbest = candidate_count(model.network, decoding) if model.is_cmlm else 1
+        results = model.decode(self.sources, decoding, nbest=nbest, references=self.references if gold else None)
+        speed = len(results) / (time.perf_counter() - started)
+        rows = [
+            self.metric.statistics([one_line(result.text)], [reference])[0]
+            for result, reference in zip(results, self.references, strict=True)
+        ]
+        return Run(decoding, results, rows, self.score(rows), speed)
+
+    def score(self, rows: Sequence[Sequence[float]]) -> float:
+        return round(corpus_scores(self.metric, rows)[self.metric.name], 2)
+
+
+def sweep(
+    model_path: Path,
+    source: Path,
+    reference: Path,
+    out: Path,
+    *,
+    passes: Sequence[int] | None = None,
+    lengths: Sequence[int] | None = None,
+    beams: Sequence[int] | None = None,
+    against: Path | None = None,
+    metric: str = "bleu",
+    device: str | None = None,
+    overwrite: bool = False,
+) -> str:
+    """Write the tables and plots, and return the report."""
+    with new_folder(out, FILES, overwrite=overwrite) as scratch:
+        bench, model = Bench(source, reference, metric), Model.open(model_path, device=device)
+        rival = against and Model.open(against, device=device)
+        if rival and (rival.is_cmlm or not model.is_cmlm):
+            raise InputError("--against sets an autoregressive model beside a CMLM; give the CMLM first")
+        plans = []
+        if model.is_cmlm or passes or lengths:
+            grid = [
+                (t, n) for n in sorted(set(lengths or (1, 2, 3, 5))) for t in sorted(set(passes or (1, 2, 4, 6, 10)))
+            ]
+            plans += [(model, model.decoding(passes=t, lengths=n)) for t, n in grid]
+        if rival or not model.is_cmlm or beams:
+            plans += [(rival or model, (rival or model).decoding(beam=k)) for k in sorted(set(beams or (1, 2, 5)))]
+        runs = [(owner, bench.run(owner, decoding)) for owner, decoding in tqdm(plans, unit="setting", disable=None)]
+
+        own, name = [run for owner, run in runs if owner is model], bench.metric.name
+        best = max(run.score for run in own)
+        choice = max((run for run in own if run.score >= best - TOLERANCE), key=lambda run: run.speed)
+        tables = {
+            "quality_speed": [
+                {**_setting(owner, run.decoding), name: run.score, "sentences_per_second": round(run.speed, 1)}
+                for owner, run in runs
+            ],
+            "target_length": _by_target_length(bench, model, runs),
+        }
+        if model.is_cmlm:
+            tables.update(_mask_predict_tables(bench, model, own))
+        for title, table in tables.items():
+            with open(scratch / f"{title}.csv", "w", encoding="utf-8", newline="") as file:
+                writer = csv.DictWriter(file, table[0])
+                writer.writeheader()
+                writer.writerows(table)
+            draw(title, table, name, scratch / f"{title}.png")
+    flags = " ".join(f"--{key} {value}" for key, value in _setting(model, choice.decoding).items() if value != "")
+    advice = f"Recommended: {flags} ({name} {choice.score:.2f}, {choice.speed:.0f} sentences a second), "
+    advice += f"the fastest within {TOLERANCE} of the best, {best:.2f}."
+    return "\n\n".join([*(_format(title, table) for title, table in tables.items()), advice])
+
+
+def _setting(model: Model, decoding: Decoding) -> dict[str, Any]:
+    used = ("passes", "lengths") if model.is_cmlm else ("beam",)
+    return {name: getattr(decoding, name) if name in used else "" for name in ("passes", "lengths", "beam")}
+
+
+def _by_target_length(bench: Bench, model: Model, runs: Sequence[tuple[Model, Run]]) -> Table:
+    """Quartiles of the references' tokens, for each number of passes at the widest beam."""
+    sizes = [len(ids) - 1 for ids in model.folder.target.encode(bench.references)]
+    edges = sorted({*(int(edge) for edge in statistics.quantiles(sizes * 2, method="inclusive")), max(sizes)})
+    widest = {owner: candidate_count(owner.network, run.decoding) for owner, run in runs}
+    table = []
+    for owner, run in runs:
+        if candidate_count(owner.network, run.decoding) == widest[owner]:
+            for bucket, edge in enumerate(edges):
+                rows = [row for row, size in zip(run.rows, sizes, strict=True) if bisect_left(edges, size) == bucket]
+                if rows:
+                    cells = {"up_to_tokens": edge, "sentences": len(rows), bench.metric.name: bench.score(rows)}
+                    table.append({**_setting(owner, run.decoding), **cells})
+    return table
+
+
+def repeated_percent(rows: Sequence[Sequence[int]]) -> float:
+    """The share of tokens that equal the one before."""
+    return round(100 * sum(a == b for row in rows for a, b in pairwise(row)) / max(sum(map(len, rows)), 1), 2)
+
+
+def _mask_predict_tables(bench: Bench, model: Model, runs: Sequence[Run]) -> dict[str, Table]:
+    name, fullest = bench.metric.name, runs[-1].decoding
+    gold = [len(ids) - 1 for ids in model.folder.target.encode(bench.references)]
+
+    def beam_row(label: int | str, run: Run) -> dict[str, Any]:
+        pairs = zip(run.results, gold, strict=True)
+        hits = sum(size in (len(one.ids) for one in result.candidates) for result, size in pairs)
+        return {"lengths": label, name: run.score, "gold_length_in_beam_percent": round(100 * hits / len(gold), 1)}
+
+    return {
+        "repetition": [
+            {
+                "passes": run.decoding.passes,
+                name: run.score,
+                "repeated_tokens_percent": repeated_percent([result.candidates[0].ids for result in run.results]),
+            }
+            for run in runs
+            if run.decoding.lengths == fullest.lengths
+        ],
+        "length_beam": [
+            *(beam_row(run.decoding.lengths, run) for run in runs if run.decoding.passes == fullest.passes),
+            beam_row("gold", bench.run(model, fullest, gold=True)),
+        ],
+    }
+
+
+def _format(title: str, table: Table) -> str:
+    lines = [list(table[0]), *([str(cell) for cell in row.values()] for row in table)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join(
+        [title.replace("_", " ").capitalize(), *("  ".join(map(str.rjust, line, widths)) for line in lines)]
+    )

@@ -1,0 +1,1 @@
+"""Other projects' models, read into our blocks and written back."""
