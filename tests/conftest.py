@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from mocamp.commands.toy import toy_corpus
+from mocamp.commands.helpers.toy import toy_corpus
 from mocamp.symbols import SPECIAL_SYMBOLS
 from tests.helpers import MOCA, TEACHER, TINY_CMLM, scramble, write_lines
 from tests.runner import fairseq, mocamp

@@ -33,9 +33,11 @@ def fill_disk(size):
 
 def cap_memory(megabytes):
     """Allow this much more than the process and its libraries hold."""
+    import mocamp.api.model
     import mocamp.commands.generate
     import mocamp.commands.prepare
-    import mocamp.commands.score  # noqa: F401
+    import mocamp.commands.score
+    import mocamp.formats.binarized  # noqa: F401
 
     held = int(re.findall(r"VmData:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
     resource.setrlimit(resource.RLIMIT_DATA, (held + megabytes * 2**20,) * 2)

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from examples import download
-from mocamp.commands.toy import toy_corpus
+from mocamp.commands.helpers.toy import toy_corpus
 from mocamp.errors import InputError
 from mocamp.formats.text import read_pairs, read_texts
 from tests.helpers import read_lines

@@ -1,22 +1,34 @@
 """`mocamp average`: the mean of several checkpoints' weights."""
 
 import logging
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
+from mocamp.commands.helpers.flags import add_out_flags
 from mocamp.decoding import check_range
 from mocamp.errors import InputError
-from mocamp.formats.architecture import STRUCTURE
 from mocamp.formats.atomic import new_file
-from mocamp.formats.checkpoint import read_checkpoint, section, weights_only, write_checkpoint
 
 logger = logging.getLogger(__name__)
 
 
+def add_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("checkpoints", type=Path, nargs="+", metavar="CKPT", help="or a run's folder, with --best")
+    parser.add_argument("--best", type=int, metavar="N", help="take the run's N best by validation score")
+    add_out_flags(parser, "CKPT")
+
+
+def run(args: Namespace) -> None:
+    average(args.checkpoints, args.out, best=args.best, overwrite=args.overwrite)
+
+
 def average(paths: Sequence[Path], out: Path, *, best: int | None = None, overwrite: bool = False) -> None:
+    import torch
+
+    from mocamp.formats.checkpoint import read_checkpoint, weights_only, write_checkpoint
+
     with new_file(out, overwrite=overwrite) as scratch:
         if len(paths) == 1 and paths[0].is_dir():
             if best is None:
@@ -41,6 +53,9 @@ def average(paths: Sequence[Path], out: Path, *, best: int | None = None, overwr
 
 def _identity(state: dict) -> tuple:
     """What must be equal: the architecture, the shapes, and whole-number entries such as dictionary fingerprints."""
+    from mocamp.formats.architecture import STRUCTURE
+    from mocamp.formats.checkpoint import section
+
     arguments = section(state, "model")
     tensors = {
         key: value.shape if value.is_floating_point() else value.tolist() for key, value in state["model"].items()
@@ -50,6 +65,8 @@ def _identity(state: dict) -> tuple:
 
 def best_checkpoints(run: Path, count: int) -> list[Path]:
     """The best by their validation scores, each update once."""
+    from mocamp.formats.checkpoint import read_checkpoint, section
+
     check_range("--best", count, 1, 1000)
     scored, newest = {}, dict[str, Any]()
     for path in sorted(run.glob("checkpoint*.pt")):

@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import sys
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,9 +12,10 @@ from tempfile import TemporaryDirectory
 
 import mocamp
 from mocamp.commands.export import export
+from mocamp.commands.helpers.flags import positive_integer
+from mocamp.commands.helpers.toy import ToyPair, toy_corpus
+from mocamp.commands.helpers.trace import format_trace, wants_colour
 from mocamp.commands.prepare import Preparation, prepare
-from mocamp.commands.toy import ToyPair, toy_corpus
-from mocamp.commands.trace import format_trace, wants_colour
 from mocamp.errors import InputError
 from mocamp.formats.atomic import check_free
 
@@ -21,6 +23,15 @@ SPLITS = {"train": slice(400, None), "valid": slice(200), "test": slice(200, 400
 TRAINING = """--task cmlm --criterion cmlm --arch cmlm_tiny --encoder-layers 2 --decoder-layers 3 --encoder-embed-dim 96
     --encoder-ffn-embed-dim 192 --dropout 0 --max-tokens 1024 --lr 0.004 --lr-scheduler polynomial_decay
     --no-epoch-checkpoints --num-workers 0 --distributed-world-size 1 --log-format simple --log-interval 200"""
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, metavar="DIR", help="keep the corpus, run and model in this new folder")
+    parser.add_argument("--updates", type=positive_integer, default=1600, help="(default: %(default)s)")
+
+
+def run(args: Namespace) -> None:
+    demo(args.out, args.updates)
 
 
 def demo(out: Path | None, updates: int) -> None:

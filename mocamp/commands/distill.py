@@ -4,35 +4,62 @@ The work is cut into numbered parts, each saved whole in OUT.parts. Any process 
 shard takes every Nth, and whoever finds them all there builds OUT.
 """
 
+from __future__ import annotations
+
 import hashlib
 import json
 import logging
+import re
 import shutil
 import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 from tqdm import tqdm
 
-from mocamp.api.batching import choose_device, decode_rows, settle
 from mocamp.api.windows import windows
+from mocamp.commands.decoding_flags import add_decoding_flags, decoding_changes
+from mocamp.commands.helpers.flags import add_device_flag, add_out_flags
 from mocamp.errors import InputError
 from mocamp.formats.atomic import check_free, new_file, new_folder
-from mocamp.formats.binarized import Binarized, binarized_writer
 from mocamp.formats.folder import DATA_FILES, WEIGHTS_FILE, Folder
 from mocamp.formats.text import read_texts
 from mocamp.formats.tokenizers import cut
-from mocamp.formats.trained import open_trained
-from mocamp.nn.tuned import tuned
 from mocamp.symbols import EOS
+
+if TYPE_CHECKING:
+    from mocamp.formats.binarized import Binarized
 
 logger = logging.getLogger(__name__)
 
 PART_TOKENS = 2**15
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("data", type=Path, metavar="DATA")
+    parser.add_argument("--teacher", type=Path, required=True, metavar="CKPT", help="a checkpoint or a model folder")
+    add_out_flags(parser, "DATA2")
+    parser.add_argument("--extra", type=Path, metavar="FILE", help="more sources for the teacher, as raw text")
+    parser.add_argument("--shard", type=_shard, default=(1, 1), metavar="I/N", help="do share I of N, counted from 1")
+    add_device_flag(parser)
+    add_decoding_flags(parser)
+
+
+def run(args: Namespace) -> None:
+    options = {name: getattr(args, name) for name in ("extra", "shard", "device", "overwrite")}
+    distill(args.data, args.teacher, args.out, settings=decoding_changes(args), **options)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise ArgumentTypeError(f"must be I/N with I from 1 to N, not {text}")
+    return int(found[1]), int(found[2])
 
 
 def distill(
@@ -47,6 +74,11 @@ def distill(
     settings: dict[str, Any] | None = None,
 ) -> None:
     """`extra` holds more sources as raw text. `shard` is (I, N), counted from 1."""
+    from mocamp.api.batching import choose_device, decode_rows, settle
+    from mocamp.formats.binarized import Binarized
+    from mocamp.formats.trained import open_trained
+    from mocamp.nn.tuned import tuned
+
     if out.resolve() == data.resolve():
         raise InputError("--out must differ from the data folder, whose targets would be lost")
     check_free(out, overwrite, DATA_FILES)
@@ -132,6 +164,8 @@ def _encoded(path: Path, folder: Folder, limit: int) -> Iterator[list[list[int]]
 
 def _join(sources: Binarized, more: Iterator[list[list[int]]], prefix: Path, vocabulary: int) -> None:
     """The first shard to arrive writes all the sources at `prefix`."""
+    from mocamp.formats.binarized import binarized_writer
+
     with FileLock(prefix.parent.with_name("lock")):
         if not prefix.parent.exists():
             with (
@@ -143,6 +177,8 @@ def _join(sources: Binarized, more: Iterator[list[list[int]]], prefix: Path, voc
 
 
 def _assemble(folder: Folder, sources: Path, parts: list[Path], out: Path, overwrite: bool) -> None:
+    from mocamp.formats.binarized import binarized_writer
+
     targets, count, capped = folder.binarized("train", folder.target_lang), 0, []
     with new_folder(out, DATA_FILES, overwrite=overwrite) as scratch:
         for path in folder.path.iterdir():

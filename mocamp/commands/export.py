@@ -1,21 +1,41 @@
 """`mocamp export`: a checkpoint and its data folder to a self-contained model folder."""
 
 import logging
+from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
 
+from mocamp.commands.helpers.flags import add_out_flags
 from mocamp.errors import InputError
 from mocamp.formats.atomic import new_folder
-from mocamp.formats.binarized import Binarized
-from mocamp.formats.checkpoint import (
-    section,
-)
 from mocamp.formats.folder import MODEL_FILES, SETTINGS_FILE, Folder
 from mocamp.formats.tokenizers import SPACE_MARK, SentencePiece, SubwordNmt
-from mocamp.formats.trained import open_trained, write_model
 from mocamp.symbols import UNK
 
 logger = logging.getLogger(__name__)
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("checkpoint", type=Path, metavar="CKPT", help="a checkpoint or a model folder")
+    parser.add_argument("--data", type=Path, metavar="DATA", help="the folder that the checkpoint was trained on")
+    add_out_flags(parser, "MODEL")
+    parser.add_argument("--format", choices=("mocamp", "hf"), default="mocamp", help="hf: a BART for Transformers")
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("--sentencepiece-model", type=Path, metavar="FILE", help="for data from fairseq-preprocess")
+    group.add_argument("--bpe-codes", type=Path, metavar="FILE", help="the same, with subword-nmt's codes")
+    parser.add_argument("--moses", action="store_true", help="the text was Moses-tokenized before the codes")
+
+
+def run(args: Namespace) -> None:
+    tokenizer = {"sentencepiece_model": args.sentencepiece_model, "bpe_codes": args.bpe_codes, "moses": args.moses}
+    if args.format == "hf":
+        if any(tokenizer.values()):
+            raise InputError("--format hf keeps BART's own tokenizer; leave out the tokenizer flags")
+        from mocamp.pretrained.bart import export_bart
+
+        export_bart(args.checkpoint, args.data, args.out, overwrite=args.overwrite)
+    else:
+        export(args.checkpoint, args.data, args.out, overwrite=args.overwrite, **tokenizer)
 
 
 def export(
@@ -28,6 +48,9 @@ def export(
     moses: bool = False,
     overwrite: bool = False,
 ) -> None:
+    from mocamp.formats.checkpoint import section
+    from mocamp.formats.trained import open_trained, write_model
+
     with new_folder(out, MODEL_FILES, overwrite=overwrite) as scratch:
         state, network, folder = open_trained(checkpoint, data)
         if moses and bpe_codes is None:
@@ -57,6 +80,8 @@ def _check_tokenizer(folder: Folder) -> None:
 
 def _new_unknowns(folder: Folder) -> float:
     """The share of validation tokens that become unknown when the tokenizer splits their text again."""
+    from mocamp.formats.binarized import Binarized
+
     prefix, source = folder.binarized("valid", folder.source_lang), folder.source
     if not Path(f"{prefix}.idx").exists():
         return 0.0

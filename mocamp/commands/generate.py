@@ -1,22 +1,46 @@
 """`mocamp generate`: a stream of lines through a model."""
 
+from __future__ import annotations
+
 import json
 import logging
 import sys
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from tqdm import tqdm
 
-from mocamp.api.model import Model, Result
 from mocamp.api.windows import prompt_windows, windows
-from mocamp.commands.trace import format_trace, wants_colour
+from mocamp.commands.decoding_flags import add_decoding_flags, decoding_changes
+from mocamp.commands.helpers.flags import add_device_flag, add_overwrite_flag
+from mocamp.commands.helpers.trace import format_trace, wants_colour
 from mocamp.formats.atomic import new_file
 from mocamp.formats.text import STANDARD_STREAM, label, one_line, read_texts
 
+if TYPE_CHECKING:
+    from mocamp.api.model import Result
+
 logger = logging.getLogger(__name__)
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL")
+    parser.add_argument("--input", type=Path, default="-", metavar="FILE", help="(default: standard input)")
+    parser.add_argument("--output", type=Path, default="-", metavar="FILE", help="(default: standard output)")
+    add_overwrite_flag(parser)
+    parser.add_argument("--field", metavar="NAME", help="read this field of JSON Lines (default for .jsonl: source)")
+    parser.add_argument("--nbest", type=int, metavar="N", help="write N candidates with scores, as JSON Lines")
+    parser.add_argument("--trace", action="store_true", help="show a CMLM's passes on standard error")
+    add_device_flag(parser)
+    add_decoding_flags(parser)
+
+
+def run(args: Namespace) -> None:
+    options = {name: getattr(args, name) for name in ("field", "nbest", "trace", "device", "overwrite")}
+    generate(args.model, args.input, args.output, settings=decoding_changes(args), **options)
 
 
 def generate(
@@ -32,8 +56,10 @@ def generate(
     settings: dict[str, Any],
 ) -> None:
     """With `nbest`, each line of output is a JSON object. A trace goes to standard error."""
+    from mocamp.api.model import Model
 
     def texts() -> Iterator[str]:
+
         return read_texts(source, field or "source", json_lines=field is not None)
 
     with _open_output(output, overwrite) as out:

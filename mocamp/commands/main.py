@@ -1,16 +1,48 @@
-"""Parse, run, and turn a failure into one line."""
+"""The entry point: parse the arguments, run a command, and turn a failure into one line."""
 
 import logging
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
+from importlib import import_module
 
-from mocamp.commands.parser import build_parser
+from mocamp import __version__
+from mocamp.commands.helpers.flags import Parser
 from mocamp.errors import InputError
+
+# Each command's module in this package, and what it does. `import` is a keyword, so its module has an underscore.
+COMMANDS = {
+    "demo": "train and decode a small CMLM on a generated toy corpus",
+    "prepare": "tokenize raw text into a fairseq data folder",
+    "distill": "rewrite the training targets with a teacher's output",
+    "average": "average checkpoints",
+    "export": "write a self-contained model folder",
+    "import_": "turn a Hugging Face BART into a model folder",
+    "generate": "write one output for each text",
+    "score": "compute BLEU, chrF, ROUGE or BERTScore",
+    "sweep": "measure quality against speed, and recommend a setting",
+}
+
+
+def parse(words: Sequence[str]) -> Namespace:
+    """Parse a command line, importing only the module of the command that it names."""
+    parser = Parser(prog="mocamp", description="The steps around fairseq-train, from raw text to a score.")
+    parser.add_argument("--version", action="version", version=f"mocamp {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module_name, summary in COMMANDS.items():
+        name = module_name.removesuffix("_")
+        subparser = subparsers.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if name in words[:1]:
+            command = import_module(f"mocamp.commands.{module_name}")
+            command.add_flags(subparser)
+            subparser.set_defaults(run=command.run)
+    return parser.parse_args(words)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    args = build_parser().parse_args(argv)
+    """Run the command that the arguments name."""
+    args = parse(sys.argv[1:] if argv is None else argv)
     logger, handler = logging.getLogger("mocamp"), logging.StreamHandler()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)

@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from argparse import ArgumentParser, Namespace
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -10,11 +11,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mocamp.api.windows import windows
-from mocamp.commands.vocabulary import train_sentencepiece
+from mocamp.commands.helpers.flags import add_out_flags
+from mocamp.commands.helpers.vocabulary import train_sentencepiece
 from mocamp.decoding import check_range
 from mocamp.errors import InputError
 from mocamp.formats.atomic import new_folder
-from mocamp.formats.binarized import binarized_writer
 from mocamp.formats.dictionary import write_dictionary
 from mocamp.formats.folder import DATA_FILES, LANGUAGE, Folder
 from mocamp.formats.text import read_pairs
@@ -52,6 +53,40 @@ class Tally:
     def report(self, split: str) -> None:
         for what, count in self.counts.items():
             logger.warning(f"{split}: {what}: {count:,} (line {', '.join(self.first[what])})")
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    for split in ("train", "valid", "test"):
+        files = "a source and a target file, or one JSON Lines file; may be gzipped"
+        parser.add_argument(f"--{split}", type=Path, nargs="+", required=split != "test", metavar="FILE", help=files)
+    add_out_flags(parser, "DATA")
+    parser.add_argument(
+        "--tokenizer-from",
+        type=Path,
+        metavar="PATH",
+        help="reuse that of a model or data folder, or a SentencePiece file",
+    )
+    parser.add_argument("--vocab-size", type=int, metavar="N", help="(default: by the corpus's size, up to 32,000)")
+    for side in ("source", "target"):
+        parser.add_argument(
+            f"--{side}-field", default=side, metavar="NAME", help="in JSON Lines (default: %(default)s)"
+        )
+        parser.add_argument(f"--{side}-lang", metavar="CODE", help="(default: from the file's name)")
+        parser.add_argument(
+            f"--max-{side}-positions", type=int, default=1024, metavar="N", help="(default: %(default)s)"
+        )
+
+
+def run(args: Namespace) -> None:
+    plan = Preparation(
+        splits={split: paths for split in ("train", "valid", "test") if (paths := getattr(args, split))},
+        fields=(args.source_field, args.target_field),
+        languages=(args.source_lang, args.target_lang),
+        limits=(args.max_source_positions, args.max_target_positions),
+        vocab_size=args.vocab_size,
+        tokenizer_from=args.tokenizer_from,
+    )
+    prepare(plan, args.out, overwrite=args.overwrite)
 
 
 def prepare(plan: Preparation, out: Path, *, overwrite: bool = False) -> None:
@@ -127,6 +162,8 @@ def _with_tokenizer(plan: Preparation, scratch: Path) -> Folder:
 
 def _write_split(plan: Preparation, folder: Folder, split: str) -> None:
     """Only training loses pairs. The other splits keep every line, cut if need be, beside its untouched text."""
+    from mocamp.formats.binarized import binarized_writer
+
     tally, number, kept, training = Tally(), 0, 0, split == "train"
     sides = ((folder.source_lang, folder.source), (folder.target_lang, folder.target))
     with ExitStack() as stack:

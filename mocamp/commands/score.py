@@ -1,9 +1,12 @@
 """`mocamp score`: corpus scores, and the comparison of two systems."""
 
+import json
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from mocamp.commands.helpers.flags import add_device_flag, positive_integer
 from mocamp.errors import InputError
 from mocamp.formats.text import STANDARD_STREAM, aligned, label, read_texts
 from mocamp.metrics import Metric, MetricOptions, build_metric
@@ -11,6 +14,33 @@ from mocamp.metrics import Metric, MetricOptions, build_metric
 
 def corpus_scores(metric: Metric, rows: Sequence[Sequence[float]]) -> dict[str, float]:
     return metric.summary([sum(column) for column in zip(*rows, strict=True)])
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--hyp", type=Path, default="-", metavar="FILE", help="(default: standard input)")
+    parser.add_argument("--ref", type=Path, nargs="+", action="extend", required=True, metavar="FILE")
+    parser.add_argument(
+        "--metric", nargs="+", action="extend", metavar="NAME", help="bleu, chrf, rouge, bertscore or module:function"
+    )
+    parser.add_argument("--baseline", type=Path, metavar="FILE", help="another system, compared by paired bootstrap")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--hyp-field", default="text", metavar="NAME", help="in JSON Lines (default: %(default)s)")
+    parser.add_argument("--ref-field", default="target", metavar="NAME", help="in JSON Lines (default: %(default)s)")
+    parser.add_argument("--language", metavar="CODE", help="such as en, zh or ja (default: from the references)")
+    parser.add_argument("--tokenize", metavar="NAME", help="sacreBLEU's tokenizer (default: by language)")
+    parser.add_argument("--bertscore-model", metavar="NAME", help="(default: by language)")
+    parser.add_argument(
+        "--bertscore-layer", type=positive_integer, metavar="N", help="(default: tuned, for known models)"
+    )
+    add_device_flag(parser)
+
+
+def run(args: Namespace) -> None:
+    names = ("language", "tokenize", "bertscore_model", "bertscore_layer", "device")
+    options = MetricOptions(**{name: getattr(args, name) for name in names})
+    fields = (args.hyp_field, args.ref_field)
+    report = score(args.hyp, args.ref, args.metric or ["bleu"], baseline=args.baseline, fields=fields, options=options)
+    print(json.dumps(report) if args.json else format_report(report))
 
 
 def score(

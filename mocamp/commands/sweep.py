@@ -1,27 +1,32 @@
 """`mocamp sweep`: the Mask-Predict paper's analyses, for the user's own model."""
 
+from __future__ import annotations
+
 import csv
 import logging
 import statistics
 import time
+from argparse import ArgumentParser, Namespace
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
-from mocamp.api.batching import candidate_count
-from mocamp.api.model import Model, Result
-from mocamp.commands.plots import draw
+from mocamp.commands.helpers.flags import add_device_flag, add_out_flags
+from mocamp.commands.helpers.plots import draw
 from mocamp.commands.score import corpus_scores
 from mocamp.decoding import Decoding
 from mocamp.errors import InputError
 from mocamp.formats.atomic import new_folder
 from mocamp.formats.text import one_line, read_pairs
 from mocamp.metrics import build_metric
+
+if TYPE_CHECKING:
+    from mocamp.api.model import Model, Result
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +56,8 @@ class Bench:
         self.metric = build_metric(metric, self.references)
 
     def run(self, model: Model, decoding: Decoding, *, gold: bool = False) -> Run:
+        from mocamp.api.batching import candidate_count
+
         model.decode(self.sources[:4], decoding)  # warm up
         started = time.perf_counter()
         nbest = candidate_count(model.network, decoding) if model.is_cmlm else 1
@@ -64,6 +71,24 @@ class Bench:
 
     def score(self, rows: Sequence[Sequence[float]]) -> float:
         return round(corpus_scores(self.metric, rows)[self.metric.name], 2)
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL")
+    parser.add_argument("--source", type=Path, required=True, metavar="FILE")
+    parser.add_argument("--ref", type=Path, required=True, metavar="FILE")
+    add_out_flags(parser, "DIR")
+    parser.add_argument("--against", type=Path, metavar="MODEL", help="an autoregressive model to set beside the CMLM")
+    parser.add_argument("--passes", type=int, nargs="+", action="extend", metavar="T", help="(default: 1 2 4 6 10)")
+    parser.add_argument("--lengths", type=int, nargs="+", action="extend", metavar="L", help="(default: 1 2 3 5)")
+    parser.add_argument("--beams", type=int, nargs="+", action="extend", metavar="K", help="(default: 1 2 5)")
+    parser.add_argument("--metric", default="bleu", metavar="NAME", help="(default: %(default)s)")
+    add_device_flag(parser)
+
+
+def run(args: Namespace) -> None:
+    names = ("passes", "lengths", "beams", "against", "metric", "device", "overwrite")
+    print(sweep(args.model, args.source, args.ref, args.out, **{name: getattr(args, name) for name in names}))
 
 
 def sweep(
@@ -81,6 +106,8 @@ def sweep(
     overwrite: bool = False,
 ) -> str:
     """Write the tables and plots, and return the report."""
+    from mocamp.api.model import Model
+
     with new_folder(out, FILES, overwrite=overwrite) as scratch:
         bench, model = Bench(source, reference, metric), Model.open(model_path, device=device)
         rival = against and Model.open(against, device=device)
@@ -127,6 +154,8 @@ def _setting(model: Model, decoding: Decoding) -> dict[str, Any]:
 
 def _by_target_length(bench: Bench, model: Model, runs: Sequence[tuple[Model, Run]]) -> Table:
     """Quartiles of the references' tokens, for each number of passes at the widest beam."""
+    from mocamp.api.batching import candidate_count
+
     sizes = [len(ids) - 1 for ids in model.folder.target.encode(bench.references)]
     edges = sorted({*(int(edge) for edge in statistics.quantiles(sizes * 2, method="inclusive")), max(sizes)})
     widest = {owner: candidate_count(owner.network, run.decoding) for owner, run in runs}

@@ -7,7 +7,7 @@ import pytest
 
 import mocamp as api
 from mocamp.api.windows import prompt_windows
-from mocamp.commands.trace import format_trace
+from mocamp.commands.helpers.trace import format_trace
 from tests.helpers import needs_cuda, read_lines, write_lines
 from tests.runner import ROOT, fairseq, mocamp
 

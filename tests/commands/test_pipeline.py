@@ -12,6 +12,7 @@ import sentencepiece
 import torch
 
 import mocamp as api
+from mocamp.api import batching
 from mocamp.commands import distill
 from mocamp.commands.sweep import repeated_percent
 from mocamp.formats.binarized import Binarized
@@ -56,8 +57,8 @@ def test_distill_resumes_and_shards(data, teacher, tmp_path, monkeypatch):
 
     monkeypatch.setattr(distill, "PART_TOKENS", 3000)
     run("whole")
-    calls, decode = [], distill.decode_rows
-    monkeypatch.setattr(distill, "decode_rows", interrupted)
+    calls, decode = [], batching.decode_rows
+    monkeypatch.setattr(batching, "decode_rows", interrupted)
     with pytest.raises(KeyboardInterrupt):
         run("split", shard=(1, 2))
     with pytest.raises(api.InputError, match="another teacher, data or settings"):

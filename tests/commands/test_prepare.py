@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from mocamp.commands.vocabulary import sample_segments
+from mocamp.commands.helpers.vocabulary import sample_segments
 from mocamp.formats.binarized import Binarized
 from mocamp.formats.folder import Folder
 from mocamp.formats.text import read_texts

@@ -1,0 +1,1 @@
+"""What the commands lean on. Nothing here is a command."""
