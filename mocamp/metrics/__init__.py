@@ -4,19 +4,26 @@ from collections.abc import Sequence
 
 from mocamp.errors import InputError
 from mocamp.metrics.base import Metric, MetricOptions
-from mocamp.metrics.language import detect_language
+from mocamp.metrics.language import detect_language, language_of_tag
 
 METRICS = ("bleu", "chrf", "rouge", "bertscore")
 
 
 def build_metric(name: str, references: Sequence[str], options: MetricOptions | None = None) -> Metric:
-    """One of `METRICS`, or `module:function`. The references decide the tokenizer unless the options do."""
-    options = options or MetricOptions()
-    language = options.language or detect_language(references)
-    if name in ("bleu", "chrf"):
-        from mocamp.metrics.sacre import Bleu, Chrf
+    """Make the metric called `name`, which is one of `METRICS` or `module:function`.
 
-        return Bleu(language, options.tokenize) if name == "bleu" else Chrf()
+    The language decides how words are split. It is judged from the references, unless the options give it.
+    """
+    options = options or MetricOptions()
+    language = language_of_tag(options.language) if options.language else detect_language(references)
+    if name == "bleu":
+        from mocamp.metrics.sacre import Bleu
+
+        return Bleu(language, options.tokenize)
+    if name == "chrf":
+        from mocamp.metrics.sacre import Chrf
+
+        return Chrf()
     if name == "rouge":
         from mocamp.metrics.rouge import Rouge
 

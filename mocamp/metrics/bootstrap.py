@@ -1,4 +1,4 @@
-"""Is one system really better than another?"""
+"""Is one system really better than another? The paired bootstrap test of `sacrebleu --paired-bs`, for any metric."""
 
 from collections.abc import Sequence
 
@@ -6,25 +6,31 @@ import numpy as np
 
 from mocamp.metrics.base import Metric
 
-RESAMPLES = 1000
+RESAMPLES, SEED = 1000, 12345  # sacreBLEU's defaults, so that both draw the same sentences
 
 
 def paired_bootstrap(
     metric: Metric, system: Sequence[Sequence[float]], baseline: Sequence[Sequence[float]]
 ) -> dict[str, float]:
-    """Two-sided p-values for each score's difference, from the two systems' statistics, sentence by sentence.
+    """Give a p-value for the gap in each score, from the two systems' statistics for each sentence.
 
-    The p-value is the share of resampled differences, centred on their mean, as far from zero as the real one.
+    Test sets are drawn from the real one with replacement. Their gaps, less the mean gap, show what chance alone can
+    do, and the p-value is the share of them that reach the real gap.
     """
-    rows = np.array([system, baseline], dtype=np.float64)
-    count, random = rows.shape[1], np.random.default_rng(12345)
+    statistics = np.array([system, baseline], dtype=np.float64)  # (2, sentences, columns)
+    sentences = len(system)
+    names = list(metric.summary(system[0]))
 
-    def differences(weights: np.ndarray) -> list[float]:
-        ours, theirs = (metric.summary(totals) for totals in (weights @ rows).tolist())
-        return [ours[key] - theirs[key] for key in ours]
+    def gaps(times_drawn: np.ndarray) -> list[float]:
+        """Measure each score's gap on a test set that holds each sentence so many times."""
+        ours, theirs = (metric.summary(totals) for totals in (times_drawn @ statistics).tolist())
+        return [abs(ours[name] - theirs[name]) for name in names]
 
-    real = np.abs(differences(np.ones(count)))
-    draws = (np.bincount(random.integers(count, size=count), minlength=count) for _ in range(RESAMPLES))
-    resampled = np.array([differences(weights) for weights in draws])
-    extreme = (np.abs(resampled - resampled.mean(0)) >= real).sum(0)
-    return dict(zip(metric.summary(system[0]), ((extreme + 1) / (RESAMPLES + 1)).tolist(), strict=True))
+    random = np.random.default_rng(SEED)
+    draws = (random.choice(sentences, size=sentences) for _ in range(RESAMPLES))
+    resampled_gaps = np.array([gaps(np.bincount(drawn, minlength=sentences)) for drawn in draws])
+    chance_gaps = resampled_gaps - resampled_gaps.mean(axis=0)
+    # sacreBLEU leaves out ties, and so finds p = 0.001 between a system and itself. Counting them gives p = 1.
+    reaching = (chance_gaps >= gaps(np.ones(sentences))).sum(axis=0)
+    p_values = (reaching + 1) / (RESAMPLES + 1)
+    return dict(zip(names, p_values.tolist(), strict=True))

@@ -9,6 +9,8 @@ from mocamp.metrics.base import Metric
 
 
 class Custom(Metric):
+    """The mean of the function that `module:function` names."""
+
     name = "metric"
 
     def __init__(self, path: str) -> None:
@@ -18,7 +20,8 @@ class Custom(Metric):
         except (ImportError, AttributeError, ValueError) as error:
             raise InputError(f"cannot import the metric {path}: {first_line(error)}; is it on PYTHONPATH?") from None
 
-    def statistics(self, hypotheses: Sequence[str], references: Sequence[str]) -> list[list[float]]:
+    def _statistics(self, hypotheses: Sequence[str], references: Sequence[str]) -> list[list[float]]:
+        """Give [1, the score against the best reference] for each hypothesis."""
         return [[1, max(self._score(text, reference) for reference in references)] for text in hypotheses]
 
     def _score(self, hypothesis: str, reference: str) -> float:
@@ -27,5 +30,5 @@ class Custom(Metric):
             raise InputError(f"the metric {self.path} gave {score} for {hypothesis[:60]!r}; scores must be finite")
         return score
 
-    def signature(self, references: int) -> str:
+    def _settings(self, references: int) -> str:
         return f"nrefs:{references}|function:{self.path}"

@@ -8,9 +8,13 @@ from itertools import chain, pairwise
 
 import regex
 
+from mocamp.errors import InputError
 from mocamp.metrics.base import ROUGE_KINDS, Metric
 from mocamp.metrics.language import HAN, KANA, SOUTHEAST_ASIAN
-from mocamp.metrics.lcs import Pattern
+from mocamp.metrics.lcs import SubsequenceMatcher
+
+# The time and memory for a common subsequence grow with the product of the two texts' lengths.
+MAX_WORDS = 50_000
 
 _ASCII_WORD = re.compile("[a-z0-9]+")
 _UNSPACED = f"[{HAN}{KANA}{SOUTHEAST_ASIAN}]"
@@ -21,13 +25,20 @@ _ABBREVIATION = re.compile(r"(?:\b(?:mrs?|ms|dr|prof|st|jr|sr|vs|gen|gov|sen|rep
 
 @cache
 def _stemmer() -> Callable[[str], str]:
+    """Make a function that stems an English word as rouge-score does, and remembers its answers."""
     from nltk.stem.porter import PorterStemmer  # nltk takes over a second to import, and only English needs it
 
-    return lru_cache(maxsize=2**17)(PorterStemmer().stem)
+    porter = PorterStemmer()
+
+    @lru_cache(maxsize=2**17)
+    def stem(word: str) -> str:
+        return porter.stem(word) if len(word) > 3 else word
+
+    return stem
 
 
 def split_sentences(text: str) -> list[str]:
-    """At newlines if the text has any. Otherwise at closing punctuation, except after a title or an initial."""
+    """Split at newlines if there are any, and otherwise at closing punctuation that ends no title or initial."""
     if "\n" in text:
         return text.split("\n")
     ends = [found.end() for found in _SENTENCE_END.finditer(text)]
@@ -35,52 +46,61 @@ def split_sentences(text: str) -> list[str]:
     return [text[start:end] for start, end in pairwise([0, *ends, len(text)])]
 
 
+def split_words(text: str, english: bool) -> list[list[str]]:
+    """Split a text into sentences of lower-case words, which are stemmed if they are English."""
+    word = _ASCII_WORD if english else _ANY_WORD
+    sentences = [word.findall(sentence.lower()) for sentence in split_sentences(text)]
+    count = sum(map(len, sentences))
+    if count > MAX_WORDS:
+        raise InputError(
+            f"ROUGE takes texts of up to {MAX_WORDS:,} words, and the one that begins {text[:30]!r} has {count:,}; "
+            "give each summary a line of its own, or score with chrf"
+        )
+    if english:
+        stem = _stemmer()
+        return [list(map(stem, sentence)) for sentence in sentences]
+    return sentences
+
+
 class Text:
     """A text as words, in the forms that the four scores compare."""
 
     def __init__(self, text: str, english: bool) -> None:
-        sentences = [sentence.lower() for sentence in split_sentences(text)]
-        if english:
-            stem = _stemmer()
-            self.sentences = [[stem(w) if len(w) > 3 else w for w in _ASCII_WORD.findall(s)] for s in sentences]
-        else:
-            self.sentences = [_ANY_WORD.findall(sentence) for sentence in sentences]
+        self.sentences = split_words(text, english)
         self.words = list(chain.from_iterable(self.sentences))
-        self.unigrams, self.bigrams = Counter(self.words), Counter(pairwise(self.words))
+        self.unigrams = Counter(self.words)
+        self.bigrams = Counter(pairwise(self.words))
 
     @cached_property
-    def pattern(self) -> Pattern:
-        return Pattern(self.words)
+    def as_a_whole(self) -> SubsequenceMatcher:
+        return SubsequenceMatcher([self.words])
 
     @cached_property
-    def sentence_patterns(self) -> list[Pattern]:
-        return [Pattern(sentence) for sentence in self.sentences]
+    def by_sentence(self) -> SubsequenceMatcher:
+        return SubsequenceMatcher(self.sentences)
 
 
 def overlap(first: Counter, second: Counter) -> int:
+    """Count the items that two multisets share."""
     return sum(min(first[key], second[key]) for key in first.keys() & second.keys())
 
 
-def union_lcs(hypothesis: Text, reference: Text) -> int:
-    """Lsum's hits: the reference words in a subsequence shared with any sentence, each hypothesis word used once."""
-    hits: Counter[str] = Counter()
-    for pattern in reference.sentence_patterns:
-        bits = 0
-        for sentence in hypothesis.sentences:
-            bits |= pattern.matched(sentence)
-        hits.update([word for index, word in enumerate(pattern.words) if bits >> index & 1])
-    return overlap(hits, hypothesis.unigrams)
+def f1(hits: int, hypothesis_size: int, reference_size: int) -> float:
+    """Give the harmonic mean of precision and recall, from 0 to 100."""
+    return 200 * hits / max(hypothesis_size + reference_size, 1)
 
 
 def f_scores(hypothesis: Text, reference: Text) -> list[float]:
-    """F1 for each of `ROUGE_KINDS`, from 0 to 100."""
-    words = max(len(hypothesis.words) + len(reference.words), 1)
-    bigrams = max(hypothesis.bigrams.total() + reference.bigrams.total(), 1)
+    """Give the F1 for each of `ROUGE_KINDS`."""
+    words = len(hypothesis.words), len(reference.words)
+    bigrams = hypothesis.bigrams.total(), reference.bigrams.total()
+    # Lsum pools the matches of every pair of sentences, but credits no word more often than the hypothesis has it.
+    pooled_matches = Counter(reference.by_sentence.matched_words(hypothesis.sentences))
     return [
-        200 * overlap(hypothesis.unigrams, reference.unigrams) / words,
-        200 * overlap(hypothesis.bigrams, reference.bigrams) / bigrams,
-        200 * reference.pattern.length(hypothesis.words) / words,
-        200 * union_lcs(hypothesis, reference) / words,
+        f1(overlap(hypothesis.unigrams, reference.unigrams), *words),
+        f1(overlap(hypothesis.bigrams, reference.bigrams), *bigrams),
+        f1(reference.as_a_whole.length(hypothesis.words), *words),
+        f1(overlap(pooled_matches, hypothesis.unigrams), *words),
     ]
 
 
@@ -92,15 +112,22 @@ class Rouge(Metric):
     def __init__(self, language: str) -> None:
         self.english = language == "en"
 
-    def statistics(self, hypotheses: Sequence[str], references: Sequence[str]) -> list[list[float]]:
+    def _statistics(self, hypotheses: Sequence[str], references: Sequence[str]) -> list[list[float]]:
+        """Give [1, the F1 of each kind] for each hypothesis."""
         prepared = [Text(text, self.english) for text in references]
-        texts = (Text(text, self.english) for text in hypotheses)
-        return [[1, *map(max, zip(*(f_scores(text, other) for other in prepared), strict=True))] for text in texts]
+        rows = []
+        for text in hypotheses:
+            hypothesis = Text(text, self.english)
+            by_reference = [f_scores(hypothesis, reference) for reference in prepared]
+            best_of_each_kind = [max(scores) for scores in zip(*by_reference, strict=True)]
+            rows.append([1, *best_of_each_kind])
+        return rows
 
     def summary(self, totals: Sequence[float]) -> dict[str, float]:
-        scores = {kind: total / totals[0] for kind, total in zip(ROUGE_KINDS, totals[1:], strict=True)}
+        count, *sums = totals
+        scores = {kind: total / count for kind, total in zip(ROUGE_KINDS, sums, strict=True)}
         return {**scores, self.name: (scores["rouge1"] + scores["rouge2"] + scores["rougeLsum"]) / 3}
 
-    def signature(self, references: int) -> str:
+    def _settings(self, references: int) -> str:
         words = "tok:ascii|stem:porter" if self.english else "tok:unicode|stem:no"
         return f"nrefs:{references}|measure:f1|{words}|split:newline-or-punctuation"

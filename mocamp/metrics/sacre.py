@@ -10,9 +10,11 @@ from mocamp.metrics.language import UNSPACED
 
 
 class SacreMetric(Metric):
+    """A metric whose rows are sacreBLEU's n-gram counts."""
+
     scorer: BLEU | CHRF
 
-    def statistics(self, hypotheses: Sequence[str], references: Sequence[str]) -> list[list[float]]:
+    def _statistics(self, hypotheses: Sequence[str], references: Sequence[str]) -> list[list[float]]:
         clean = self.scorer._preprocess_segment
         prepared = self.scorer._extract_reference_info([clean(text) for text in references])
         return [list(self.scorer._compute_segment_statistics(clean(text), prepared)) for text in hypotheses]
@@ -20,16 +22,23 @@ class SacreMetric(Metric):
     def summary(self, totals: Sequence[float]) -> dict[str, float]:
         return {self.name: self.scorer._compute_score_from_stats([round(total) for total in totals]).score}
 
-    def signature(self, references: int) -> str:
+    def _settings(self, references: int) -> str:
         self.scorer.num_refs = references
         return str(self.scorer.get_signature())
+
+
+def default_tokenizer(language: str) -> str:
+    """Name the sacreBLEU tokenizer that suits a language and needs no further package."""
+    if language == "zh":
+        return "zh"
+    return "char" if language in UNSPACED else "13a"
 
 
 class Bleu(SacreMetric):
     name = "bleu"
 
     def __init__(self, language: str, tokenize: str | None) -> None:
-        tokenize = tokenize or ("zh" if language == "zh" else "char" if language in UNSPACED else "13a")
+        tokenize = tokenize or default_tokenizer(language)
         try:
             self.scorer = BLEU(tokenize=tokenize)
         except (KeyError, RuntimeError, ImportError) as error:
@@ -37,7 +46,7 @@ class Bleu(SacreMetric):
         self.sentence_scorer = BLEU(tokenize="none", effective_order=True)
 
     def judge(self, hypotheses: Sequence[str], reference: str) -> list[float]:
-        """As `sacrebleu.sentence_bleu`, which spares a short sentence the n-gram orders that it cannot have."""
+        """Score as `sacrebleu.sentence_bleu` does, which leaves out the n-gram orders that a short sentence lacks."""
         rows = self.statistics(hypotheses, [reference])
         return [self.sentence_scorer._compute_score_from_stats([int(count) for count in row]).score for row in rows]
 

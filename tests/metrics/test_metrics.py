@@ -1,17 +1,19 @@
 import gzip
 import json
 import random
+import unicodedata
 
 import pytest
 import sacrebleu
 from rouge_score.rouge_scorer import RougeScorer
+from sacrebleu.significance import PairedTest
 
 from mocamp.errors import InputError
 from mocamp.metrics import MetricOptions, build_metric
 from mocamp.metrics.base import ROUGE_KINDS
 from mocamp.metrics.bootstrap import paired_bootstrap
 from mocamp.metrics.language import detect_language
-from mocamp.metrics.rouge import split_sentences
+from mocamp.metrics.rouge import MAX_WORDS, split_sentences
 from tests.helpers import write_lines
 from tests.runner import mocamp
 
@@ -34,6 +36,14 @@ def test_english_rouge_is_rouge_scores():
     for _ in range(200):
         hypothesis, references = random_text(draws), [random_text(draws) for _ in range(draws.randint(1, 3))]
         assert metric.statistics([hypothesis], references)[0][1:] == pytest.approx(stock_rouge(hypothesis, references))
+
+
+def test_lsum_chooses_among_equal_subsequences_as_rouge_score_does():
+    draws, metric = random.Random(0), build_metric("rouge", [], MetricOptions(language="en"))
+    for _ in range(300):
+        hypothesis, reference = (" ".join(draws.choices(words, k=draws.randint(1, 25))) for words in ("abx\n", "aby\n"))
+        (row,) = metric.statistics([hypothesis], [reference])
+        assert row[1:] == pytest.approx(stock_rouge(hypothesis, [reference]))
 
 
 def test_sentence_bleu_and_chrf_are_sacrebleus():
@@ -66,6 +76,45 @@ def test_english_with_an_accented_name_is_english():
     assert detect_language(["Beyoncé sang at the café on Monday."]) == "en"
 
 
+@pytest.mark.parametrize(
+    ("tags", "tokenizer", "stemmer"),
+    [
+        ("en EN en-US en_GB.UTF-8 eng eng_Latn en_XX English", "13a", "porter"),
+        ("zh ZH zh-CN zh_Hans zh-Hant-TW zho_Hans cmn yue nan_Hant Chinese", "zh", "no"),
+        ("ja-JP ja_XX jpn_Jpan th_TH tha lao_Laoo my_MM khm shn_Mymr", "char", "no"),
+        ("de de-CH deu_Latn enm zh-Latn-pinyin ms-MY", "13a", "no"),
+    ],
+)
+def test_a_language_tag_acts_as_its_language(tags, tokenizer, stemmer):
+    for tag in tags.split():
+        options = MetricOptions(language=tag)
+        assert f"|tok:{tokenizer}|" in build_metric("bleu", [], options).signature(1), tag
+        assert f"|stem:{stemmer}|" in build_metric("rouge", [], options).signature(1), tag
+
+
+@pytest.mark.parametrize("name", ["bleu", "chrf", "rouge", "operator:eq"])
+@pytest.mark.parametrize("text", ["Ein Mädchen läuft über die Brücke.", "소녀가 다리 위를 달린다"])
+def test_canonically_equal_texts_score_alike_and_the_signature_says_so(name, text):
+    decomposed = unicodedata.normalize("NFD", text)
+    plain = build_metric(name, [text])
+    perfect = plain.judge([text], text)
+    assert "norm" not in plain.signature(1)
+    for hypothesis, reference in ((decomposed, text), (text, decomposed)):
+        metric = build_metric(name, [reference])
+        assert metric.judge([hypothesis], reference) == perfect
+        assert metric.signature(1) == plain.signature(1) + "|norm:nfc"
+
+
+def test_rouge_scores_a_long_document_and_refuses_a_longer_one():
+    sentences = [f"a{index} b{index} c{index} d{index}." for index in range(2500)]
+    reference, backwards = " ".join(sentences), " ".join(reversed(sentences))
+    metric = build_metric("rouge", [], MetricOptions(language="de"))
+    assert metric.statistics([backwards], [reference]) == [pytest.approx([1, 100, 100 * 7500 / 9999, 0.04, 100])]
+    assert metric.judge(["word " * MAX_WORDS], "other") == [0]
+    with pytest.raises(InputError, match=r"up to 50,000 words.* has 50,001"):
+        metric.judge(["word " * (MAX_WORDS + 1)], "other")
+
+
 def test_sentences():
     text = 'Mr. J. Doe paid 3.50 in the U.S. today. "Why?" she asked . He can\'t. 好。对'
     expected = ["Mr. J. Doe paid 3.50 in the U.S. today.", '"Why?"', "she asked .", "He can't.", "好。", "对"]
@@ -78,7 +127,28 @@ def test_the_bootstrap_tells_a_real_gain_from_noise():
     base = [[1, draws.random()] for _ in range(300)]
     better, shuffled = [[1, x + draws.gauss(0.05, 0.1)] for _, x in base], [[1, x + 1e-3] for _, x in base[::-1]]
     p_values = [paired_bootstrap(metric, system, base)["metric"] for system in (better, shuffled, base)]
-    assert p_values[0] < 0.01 and p_values[1] > 0.5 and p_values[2] == 1
+    assert p_values[0] < 0.01 and p_values[1] > 0.3 and p_values[2] == 1
+
+
+@pytest.mark.parametrize(("name", "stock"), [("bleu", sacrebleu.BLEU), ("chrf", sacrebleu.CHRF)])
+def test_p_values_are_sacrebleus(name, stock):
+    draws, words = random.Random(1), ["the", "a", "cat", "dog", "sees", "runs", "home"]
+    references = [" ".join(draws.choices(words, k=12)) for _ in range(41)]
+
+    def translate():
+        return [" ".join(word for word in text.split() if draws.random() < 0.8) for text in references]
+
+    systems = {"baseline": translate(), "system": translate()}
+    test = PairedTest(list(systems.items()), {name: stock(references=[references])}, None, test_type="bs")
+    _, (_, expected) = test()[1].values()
+
+    metric = build_metric(name, references)
+    baseline, system = (
+        [metric.statistics([text], [reference])[0] for text, reference in zip(texts, references, strict=True)]
+        for texts in systems.values()
+    )
+    assert 0.01 < expected.p_value < 0.5
+    assert paired_bootstrap(metric, system, baseline) == {name: expected.p_value}
 
 
 def unscorable(hypothesis, reference):
