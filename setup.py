@@ -24,6 +24,7 @@ setup(
         "torch>=2.6,<2.16",  # 2.6 loads checkpoints safely; 2.16 has no torch.jit.script, which fairseq calls
         "sacrebleu>=2.4,<3",
         "sentencepiece>=0.2",
+        "sentencex>=1.0.32,<2",
         "rouge-score>=0.1.2",
         "filelock",
         "matplotlib",

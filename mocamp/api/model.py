@@ -3,11 +3,13 @@
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from mocamp.api.batching import candidate_count, choose_device, decode_rows, settle
+from mocamp.api.paragraphs import decode_by_sentence
 from mocamp.api.windows import windows
 from mocamp.decoding import Decoding, check_range
 from mocamp.errors import InputError
@@ -100,6 +102,13 @@ class Model:
         references: Sequence[str] | None = None,
     ) -> list[Result]:
         """Decode texts that are already clean. With references, a CMLM decodes at their lengths."""
+        decode_whole = partial(self._decode_whole, decoding=decoding, nbest=nbest, trace=trace, references=references)
+        return decode_by_sentence(texts, self.folder, decode_whole) if references is None else decode_whole(texts)
+
+    def _decode_whole(
+        self, texts: Sequence[str], *, decoding: Decoding, nbest: int, trace: bool, references: Sequence[str] | None
+    ) -> list[Result]:
+        """Decode each text as one source."""
         results = [Result([Candidate("", 0.0)]) for _ in texts]
         filled = [index for index, text in enumerate(texts) if text]
         rows, target = self.folder.source.encode([texts[index] for index in filled]), self.folder.target

@@ -12,6 +12,7 @@ from typing import Any
 from mocamp.decoding import Decoding
 from mocamp.errors import InputError, first_line
 from mocamp.formats.dictionary import fingerprint, read_dictionary
+from mocamp.formats.languages import are_two_languages
 from mocamp.formats.tokenizers import TOKENIZERS, SubwordNmt, Tokenizer
 
 FORMAT = 1
@@ -31,6 +32,7 @@ class Folder:
     tokenizer: str = Tokenizer.kind
     tokenizer_path: Path | None = None  # where its file is, if not yet in the folder
     moses: bool = False
+    split_sentences: bool | None = None  # None: see `splits_sentences`
     decoding: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -80,6 +82,8 @@ class Folder:
             raise ValueError(f"unknown tokenizer {self.tokenizer!r}")
         if not (LANGUAGE.fullmatch(self.source_lang) and LANGUAGE.fullmatch(self.target_lang)):
             raise ValueError("a language may have only letters, digits and underscores")
+        if not isinstance(self.split_sentences, bool | None):
+            raise ValueError("split_sentences must be true, false or null")
         self.default_decoding()
 
     def save(self, path: Path) -> None:
@@ -90,7 +94,7 @@ class Folder:
         for name, origin in copies.items():
             if origin != path / name:
                 shutil.copyfile(origin, path / name)
-        keys = ("source_lang", "target_lang", "tokenizer", "moses", "decoding")
+        keys = ("source_lang", "target_lang", "tokenizer", "moses", "split_sentences", "decoding")
         settings = {"format": FORMAT, **{key: getattr(self, key) for key in keys}}
         (path / SETTINGS_FILE).write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
 
@@ -109,8 +113,15 @@ class Folder:
         return self.path / f"{split}.jsonl"
 
     @cached_property
+    def splits_sentences(self) -> bool:
+        """Whether paragraphs are translated sentence by sentence: as recorded, or else if two languages are named."""
+        if self.split_sentences is None:
+            return are_two_languages(self.source_lang, self.target_lang)
+        return self.split_sentences
+
+    @cached_property
     def source(self) -> Tokenizer:
-        return self._tokenizer(self.source_lang)
+        return self._tokenizer(self.source_lang).for_sources()
 
     @cached_property
     def target(self) -> Tokenizer:

@@ -2,16 +2,25 @@
 
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
 from mocamp.errors import InputError, first_line, import_extra
-from mocamp.symbols import BOS, EOS, UNK
+from mocamp.symbols import BOS, EOS, PAD, UNK
 
 SPACE_MARK = "\u2581"
 _BYTE_PIECE = re.compile("<0x([0-9A-F]{2})>")
+_SPACES = re.compile(r"[^\S\n]+")
+
+
+def normalize_source(text: str) -> str:
+    """Compose accents (NFC), and make each run of spaces of any kind one plain space. Line breaks stay."""
+    if "  " in text or not text.isprintable():  # the plain space is the only printable one
+        text = _SPACES.sub(" ", text)
+    return unicodedata.normalize("NFC", text).strip()
 
 
 class Tokenizer:
@@ -23,19 +32,33 @@ class Tokenizer:
 
     def __init__(self, symbols: Sequence[str], path: Path | None = None) -> None:
         self.symbols, self.path = symbols, path
+        self.normalizes = False
+
+    def for_sources(self) -> "Tokenizer":
+        """Make this the tokenizer of sources. One that mocamp trained then normalizes them; others keep their rules."""
+        self.normalizes = self._is_our_own()
+        return self
+
+    def normalize(self, text: str) -> str:
+        """Give a text as `encode` reads it."""
+        return normalize_source(text) if self.normalizes else text
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """Each text's ids, ending in EOS."""
-        return [[*self.prefix, *ids, EOS] for ids in self._encode(texts)]
+        """Turn each text into ids that end in EOS."""
+        normalized = [self.normalize(text) for text in texts]
+        return [[*self.prefix, *ids, EOS] for ids in self._encode(normalized)]
 
     def decode(self, ids: Iterable[int]) -> str:
-        """BOS, padding and EOS leave no trace."""
+        """Turn ids into text. BOS, padding and EOS leave no trace."""
         return self._decode([index for index in ids if index > EOS])
 
     def coverage(self) -> float:
-        """The share of the dictionary's longer symbols that this tokenizer can produce."""
+        """Measure the share of the dictionary's longer symbols that this tokenizer can produce."""
         longer = [symbol for symbol in self._ids if len(symbol.removesuffix("@@")) > 1 and "madeupword" not in symbol]
         return sum(map(self._produces, longer)) / len(longer) if longer else 1.0
+
+    def _is_our_own(self) -> bool:
+        return False
 
     def _produces(self, symbol: str) -> bool:
         return True
@@ -75,6 +98,8 @@ class Tokenizer:
 
 
 class SentencePiece(Tokenizer):
+    """A SentencePiece model, trained by `mocamp prepare` or brought by the user."""
+
     kind, file, marks = "sentencepiece", "sentencepiece.model", SPACE_MARK
 
     def __init__(self, symbols: Sequence[str], path: Path) -> None:
@@ -82,6 +107,12 @@ class SentencePiece(Tokenizer):
         self.processor = open_sentencepiece(path)
         self.table = self._look_up(sentencepiece_symbols(self.processor))
         self.literal_mark = self._look_up(f"<0x{byte:02X}>" for byte in SPACE_MARK.encode())
+
+    def _is_our_own(self) -> bool:
+        """Recognize a model from `mocamp prepare`: it has fairseq's special ids, and gives untidy text back as is."""
+        processor, untidy = self.processor, "a\xa0b  e\u0301"
+        special_ids = (processor.bos_id(), processor.pad_id(), processor.eos_id(), processor.unk_id())
+        return special_ids == (BOS, PAD, EOS, UNK) and bool(processor.decode(processor.encode(untidy)) == untidy)
 
     def _produces(self, symbol: str) -> bool:
         return bool(self.processor.piece_to_id(symbol) != self.processor.unk_id())
@@ -92,12 +123,18 @@ class SentencePiece(Tokenizer):
         rows = self.processor.encode([text.replace(SPACE_MARK, "\0") for text in texts] if stand_in else list(texts))
         for text, row in zip(texts, rows, strict=True):
             ids = [self.table[index] for index in row]
-            if SPACE_MARK in text:
-                ids = [new for old in ids for new in (self.literal_mark if old == stand_in else [old])]
-            yield ids
+            yield self._with_literal_marks(ids, stand_in) if SPACE_MARK in text else ids
+
+    def _with_literal_marks(self, ids: list[int], stand_in: int | None) -> list[int]:
+        """Replace each stand-in by the bytes of a space mark."""
+        replaced = []
+        for index in ids:
+            replaced += self.literal_mark if index == stand_in else [index]
+        return replaced
 
 
 def open_sentencepiece(path: Path) -> Any:
+    """Load a SentencePiece model as its library's processor."""
     import sentencepiece
 
     try:
@@ -107,6 +144,7 @@ def open_sentencepiece(path: Path) -> Any:
 
 
 def sentencepiece_symbols(processor: Any) -> list[str]:
+    """List a SentencePiece model's pieces in order of id."""
     return list(processor.id_to_piece(list(range(processor.get_piece_size()))))
 
 
@@ -172,5 +210,5 @@ TOKENIZERS: dict[str, type[Tokenizer]] = {cls.kind: cls for cls in (Tokenizer, S
 
 
 def cut(ids: list[int], limit: int) -> list[int]:
-    """The rule for a text past a model's limit: keep its beginning, and the EOS."""
+    """Shorten a text that is past a model's limit, keeping its beginning and its EOS."""
     return ids if len(ids) <= limit else [*ids[: limit - 1], EOS]

@@ -18,7 +18,7 @@ def decoded(path, split, side="target"):
 
 
 def test_any_text_survives_the_tokenizer(data):
-    tokenizer, draws = Folder.open(data).source, random.Random(0)
+    tokenizer, draws = Folder.open(data).target, random.Random(0)
     parts = [
         "<unk>",
         "</s>",
