@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from benchmarks.decoders import Rows, load_stock
-from benchmarks.harness import Contender, clock, machine, print_table
+from benchmarks.decoding.internals import load_stock
+from benchmarks.harness import TimedProcess, clock, machine, print_table
 
 import mocamp
 from mocamp.api.batching import padded
@@ -32,6 +32,7 @@ from mocamp.search import search
 from mocamp.symbols import BOS, EOS, PAD
 
 OBJECTIVE = Objective(margin=0.01, length_exponent=1.0, likelihood_weight=1.0)
+Rows = list[list[int]]
 Step = Callable[[Rows, Rows], tuple[float, ...]]  # -> seconds to generate, to judge and to score; activation MB; loss
 
 
@@ -79,7 +80,7 @@ def plain(path: Path, device: str, decoding: Decoding) -> Step:
     from fairseq.sequence_generator import SequenceGenerator
     from rouge_score.rouge_scorer import RougeScorer
 
-    (model, (_, task)), (shadow, _) = load_stock(path, device), load_stock(path, device)
+    (model, _, task), (shadow, _, _) = load_stock(path, device), load_stock(path, device)
     generator = SequenceGenerator(
         [shadow], task.target_dictionary, decoding.beam, min_len=decoding.min_len, max_len_b=decoding.max_len_b
     )
@@ -139,7 +140,7 @@ def main() -> None:
     lengths = {"min_len": args.target_tokens or 1, "max_len_b": args.target_tokens or 200}
     decoding = Decoding(beam=args.candidates, force_bos=folder.default_decoding().force_bos, **lengths)
     contenders = {
-        step.__name__: Contender(step, args.model, args.device, decoding, threads=args.threads)
+        step.__name__: TimedProcess(step, args.model, args.device, decoding, threads=args.threads)
         for step in (plain, ours)
     }
     for contender in contenders.values():

@@ -2,6 +2,7 @@
 
 import random
 from collections import defaultdict
+from contextlib import AbstractContextManager
 from pathlib import Path
 from unittest.mock import patch
 
@@ -14,9 +15,11 @@ from mocamp.formats.text import read_texts
 # By a sentence's likeliest length: the share of each candidate's words that each pass masked, [pass][candidate].
 Schedules = dict[int, list[list[list[float]]]]
 PLAN = Canvas.plan
+DRAWS = random.Random(0)
 
 
 def record(model: Path, sources: Path) -> Schedules:
+    """Decode the sources with a trained CMLM in fast mode, and note what each pass masked."""
     shares = defaultdict(list)
 
     def recording(canvas: Canvas, counts: torch.Tensor) -> object:
@@ -32,14 +35,13 @@ def record(model: Path, sources: Path) -> Schedules:
     return dict(found)
 
 
-def replay(schedules: Schedules) -> None:
-    """From now on, each sentence in this process follows a recorded one of the nearest length."""
-    draws = random.Random(0)
+def replaying(schedules: Schedules) -> AbstractContextManager:
+    """Make each sentence follow a recorded one of the nearest length, within a `with` block."""
 
-    def replaying(canvas: Canvas, counts: torch.Tensor) -> object:
+    def follow(canvas: Canvas, counts: torch.Tensor) -> object:
         if not hasattr(canvas, "script"):
             nearest = (min(schedules, key=lambda known: abs(known - n)) for n in canvas.lengths[:, 0].tolist())
-            canvas.script = iter(torch.tensor([draws.choice(schedules[length]) for length in nearest]).unbind(1))
+            canvas.script = iter(torch.tensor([DRAWS.choice(schedules[length]) for length in nearest]).unbind(1))
         return PLAN(canvas, (next(canvas.script) * canvas.lengths).round().long())
 
-    Canvas.plan = replaying
+    return patch.object(Canvas, "plan", follow)

@@ -1,0 +1,1 @@
+"""The decoding benchmark. `__main__.py` has its steps in order."""

@@ -1,0 +1,94 @@
+"""What the benchmark needs from mocamp beyond its public API. Only `schedules.py` reaches as far inside."""
+
+import shutil
+import tempfile
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from benchmarks.decoding.workload import FIRST_WORD, VOCABULARY, made_up_word
+
+from mocamp.errors import InputError
+from mocamp.families.cmlm.network import Cmlm
+from mocamp.formats.architecture import network_class, network_config
+from mocamp.formats.checkpoint import read_checkpoint
+from mocamp.formats.dictionary import write_dictionary
+from mocamp.formats.folder import WEIGHTS_FILE, Folder
+from mocamp.formats.trained import write_model
+from mocamp.symbols import SPECIAL_SYMBOLS
+
+
+def check_model_folder(path: Path) -> None:
+    """Refuse a wrong path now, and not minutes into the run."""
+    if not (path / WEIGHTS_FILE).is_file():
+        raise InputError(f"{path} is not a model folder; make one with mocamp export")
+
+
+def write_random_model(path: Path, arguments: Mapping[str, Any]) -> None:
+    """Write a model folder with random weights and made-up words, from fairseq's arguments."""
+    torch.manual_seed(0)
+    network = network_class(arguments)(network_config(arguments, VOCABULARY, VOCABULARY))
+    network.initialize()
+    path.mkdir()
+    folder = Folder(path=path, source_lang="src", target_lang="tgt")
+    symbols = [*SPECIAL_SYMBOLS, *map(made_up_word, range(FIRST_WORD, VOCABULARY))]
+    for language in ("src", "tgt"):
+        write_dictionary(folder.dictionary(language), symbols)
+    write_model(path, dict(arguments), network, folder)
+
+
+def peaked_at(lengths: torch.Tensor, classes: int) -> torch.Tensor:
+    """Make length logits that fall away from the given lengths. (B,) -> (B, classes)."""
+    return -(torch.arange(classes, device=lengths.device) - lengths[:, None]).abs().float()
+
+
+@cache
+def dictate_cmlm_lengths() -> None:
+    """From now on, make every CMLM in this process predict the length that a made-up source dictates."""
+    read = Cmlm.read
+
+    def read_dictated(network: Cmlm, source: torch.Tensor, **options: Any) -> tuple:
+        memory, logits = read(network, source, **options)
+        return memory, peaked_at(source[:, 0] - FIRST_WORD, logits.size(1))
+
+    Cmlm.read = read_dictated
+
+
+@cache
+def tokenizers(path: Path) -> tuple[Any, Any]:
+    """Open a model folder's tokenizers of sources and of targets."""
+    folder = Folder.open(path)
+    return folder.source, folder.target
+
+
+def load_stock(path: Path, device: str) -> tuple[Any, Any, Any]:
+    """Open a model folder with stock fairseq, as its model, configuration and task."""
+    from fairseq.checkpoint_utils import load_model_ensemble_and_task
+
+    import mocamp.plugin  # noqa: F401 - lets torch read the checkpoint
+
+    (model,), config, task = load_model_ensemble_and_task([str(path / WEIGHTS_FILE)], {"data": str(path)})
+    return model.to(device), config, task
+
+
+@cache
+def converted_for_ctranslate2(path: Path, scratch: Path) -> Path:
+    """Convert an autoregressive model in fp32, which CTranslate2 narrows as it loads, and give the new folder."""
+    from ctranslate2.converters import FairseqConverter
+    from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+    from fairseq.models import ARCH_CONFIG_REGISTRY
+
+    state, folder = read_checkpoint(path / WEIGHTS_FILE), Folder.open(path)
+    if not state["args"].arch.startswith("transformer") or folder.tokenizer not in ("sentencepiece", "space"):
+        raise InputError(f"{path} must be an autoregressive Transformer with SentencePiece to run in CTranslate2")
+    ARCH_CONFIG_REGISTRY[state["args"].arch](state["args"])  # the converter wants every argument spelled out
+    state["args"] = convert_namespace_to_omegaconf(state["args"]).model
+
+    checkpoint, out = scratch / "spelled-out.pt", Path(tempfile.mkdtemp(dir=scratch))
+    torch.save(state, checkpoint)
+    FairseqConverter(str(checkpoint), str(path)).convert(str(out), force=True)
+    if folder.tokenizer == "sentencepiece":
+        shutil.copy(path / "sentencepiece.model", out)
+    return out
