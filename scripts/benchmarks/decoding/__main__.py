@@ -46,6 +46,7 @@ def parse_flags() -> argparse.Namespace:
     add("--rounds", type=positive_integer, default=3, help="(default: %(default)s)")
     add("--warm-up", type=int, default=0, help="untimed rounds; CUDA graphs are recorded in two")
     add("--seconds", type=float, default=3, help="aim at this for each figure in a round (default: %(default)s)")
+    add("--tolerance", type=float, default=0.3, help="the BLEU that a precision may lose (default: %(default)s)")
     add("--cores", type=positive_integer, default=2, help="the most threads or workers (default: %(default)s)")
     add("--device", choices=("cpu", "cuda"), default="cpu")
     add("--json", type=Path, metavar="FILE", help="write the figures, with every round and every probed setting")
@@ -53,6 +54,8 @@ def parse_flags() -> argparse.Namespace:
     args = parser.parse_args()
 
     args.trained = any((args.teacher, args.shallow, args.cmlm, args.stock_cmlm, args.student))
+    if args.seconds <= 0 or args.tolerance < 0 or args.warm_up < 0:
+        parser.error("--seconds must be above 0, and --tolerance and --warm-up at least 0")
     if args.plot and not args.trained:
         parser.error("--plot needs BLEU, and so model folders")
     if args.replay and args.trained:
@@ -92,11 +95,14 @@ def run(args: argparse.Namespace, scratch: Path) -> None:
     contenders = [with_model_ready(one, scratch) for one in select(everyone, args.only)]
 
     with closing(Runner(workload, cores=args.cores, device=args.device)) as runner:
-        choices = [choice for one in contenders for choice in choose_settings(runner, one, args.seconds)]
+        choices = []
+        for contender in contenders:
+            choices += choose_settings(runner, contender, seconds=args.seconds, tolerance=args.tolerance)
         figures = time_rounds(runner, choices, rounds=args.rounds, warm_up=args.warm_up, seconds=args.seconds)
 
     conditions = f"{machine(args.cores, args.device)}, {report.versions()}"
     report.print_tables(figures, conditions)
+    report.print_precisions(figures)
     if args.json:
         report.write_json(figures, conditions, args.json)
     if args.plot:

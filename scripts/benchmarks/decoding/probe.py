@@ -7,7 +7,6 @@ from typing import Any
 from benchmarks.decoding.contender import BATCH_1, BATCHED, FULL_PRECISION, Contender, Setting
 from benchmarks.decoding.runner import Runner, Timing
 
-BLEU_TOLERANCE = 0.3
 TRIAL_SHARE = {BATCH_1: 0.1, BATCHED: 0.2}  # of the seconds that a figure has in a round
 OWN_BATCH_SIZE = 8  # what an engine's own batches are taken to hold at least
 # A setting is hopeless if a glance at a few sentences takes several times too long, and too long to be noise.
@@ -26,13 +25,14 @@ class Choice:
     bleu_by_precision: dict[str, float]
 
 
-def choose_settings(runner: Runner, contender: Contender, seconds: float) -> list[Choice]:
-    """Choose a contender's settings for batch 1 and for batches."""
+def choose_settings(runner: Runner, contender: Contender, *, seconds: float, tolerance: float) -> list[Choice]:
+    """Choose a contender's settings for batch 1 and for batches. A precision may lose `tolerance` BLEU to fp32."""
     print(f"Probing {contender.name}", file=sys.stderr)
     batched = Setting(precision=contender.precisions[0], batch_size=contender.batch_sizes[0], workers=runner.cores)
     bleu = bleu_by_precision(runner, contender, batched)
-    precisions = [one for one in contender.precisions if not bleu or bleu[one] >= bleu[FULL_PRECISION] - BLEU_TOLERANCE]
+    precisions = [one for one in contender.precisions if not bleu or bleu[one] >= bleu[FULL_PRECISION] - tolerance]
 
+    # Each search has a start, the changes to try in order, and the fewest sentences that make a fair trial.
     one_thread, threads = {"threads": 1, "workers": 1}, {"threads": runner.cores, "workers": 1}
     other_precisions = [{"precision": one} for one in precisions[1:]]
     other_batches = [{"batch_size": size} for size in contender.batch_sizes[1:]]

@@ -44,6 +44,14 @@ def print_tables(figures: list[Figure], conditions: str) -> None:
         print_table([*header, "BLEU", "chrF"] if scored else header, rows)
 
 
+def print_precisions(figures: list[Figure]) -> None:
+    """Print what each precision scored. It depends on the processor: without VNNI, CTranslate2's int8 loses more."""
+    for name, figure in by_name(figures, BATCHED).items():
+        scores = [f"{bleu:.2f} in {precision}" for precision, bleu in figure.choice.bleu_by_precision.items()]
+        if scores:
+            print(f"- BLEU of {name}: {', '.join(scores)}.")
+
+
 def write_json(figures: list[Figure], conditions: str, path: Path) -> None:
     """Write every figure with its rounds and its probe, in which null marks a hopeless setting."""
     records = [
@@ -66,8 +74,9 @@ def write_json(figures: list[Figure], conditions: str, path: Path) -> None:
 
 
 def plot(figures: list[Figure], path: Path) -> None:
-    """Draw BLEU against speed, in a panel for each mode. One that was timed on a sample shows its batched BLEU."""
+    """Draw BLEU against speed, in a panel for each mode. A batch-1 sample has no score, and takes the batched one."""
     from matplotlib.figure import Figure as Picture
+    from matplotlib.ticker import LogLocator
 
     picture = Picture(figsize=(10, 3.8), dpi=110, layout="constrained")
     panels = picture.subplots(1, 2, sharex=True, sharey=True)
@@ -77,6 +86,7 @@ def plot(figures: list[Figure], path: Path) -> None:
             bleu = batched[name].bleu if figure.bleu is None else figure.bleu
             axes.plot(1000 / figure.milliseconds, bleu, MARKERS[figure.choice.contender.engine], label=name)
         axes.set(title=mode, xlabel="Sentences a second, each at its best setting", xscale="log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter("{x:,.0f}")
         axes.tick_params(which="minor", labelbottom=False)
         axes.grid(alpha=0.3, which="both")
