@@ -66,6 +66,7 @@ def test_any_texts_come_back_one_for_one_however_they_are_saved(tmp_path, seed):
     draws = random.Random(seed)
     for _ in range(50):
         texts = ["".join(draws.choices('a ü犬😀"\\\t\x85\u2028{', k=draws.choice([0, 1, 9]))) for _ in range(5)]
+        texts.insert(0, "plain")  # a lone brace would open JSON
         suffix, end = draws.choice([".txt", ".jsonl"]), draws.choice(["\n", "\r\n"])
         lines = texts if suffix == ".txt" else [json.dumps({"f": text}, ensure_ascii=seed % 2) for text in texts]
         content = (end.join(lines) + (end if not lines[-1] else draws.choice(["", end]))).encode(

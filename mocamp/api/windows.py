@@ -13,6 +13,7 @@ PATIENCE = 0.01  # seconds to wait for one more line before answering
 
 
 def windows(items: Iterable[T], size: Callable[[Any], int] = len) -> Iterator[list[T]]:
+    """Group items into lists that are limited both in number and in total size."""
     window: list[T] = []
     characters = 0
     for item in items:
@@ -26,31 +27,38 @@ def windows(items: Iterable[T], size: Callable[[Any], int] = len) -> Iterator[li
 
 
 def prompt_windows(lines: Iterable[str]) -> Iterator[list[str]]:
-    """Like `windows`, but a pause in the input ends a window: a person or a slow pipe is answered at once."""
-    waiting: queue.Queue[str | Exception | None] = queue.Queue(WINDOW_ITEMS)
-    item: str | Exception | None = None
+    """Group lines as `windows` does, but end a window at a pause, so that a slow pipe is answered at once."""
+    reader = _BackgroundReader(lines)
+    while not reader.has_ended:
+        yield from windows(reader.lines_until_pause())
+    if reader.error is not None:
+        raise reader.error
 
-    def read() -> None:
-        try:
-            for line in lines:
-                waiting.put(line)
-            waiting.put(None)
-        except Exception as error:
-            waiting.put(error)
 
-    def burst() -> Iterator[str]:
-        nonlocal item
-        while isinstance(item, str):
-            yield item
+class _BackgroundReader:
+    """Reads lines in a thread of its own, so that a pause in them can be noticed."""
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        self.has_ended = False
+        self.error: Exception | None = None
+        self._waiting: queue.Queue[str | None] = queue.Queue(WINDOW_ITEMS)  # None marks the end
+        threading.Thread(target=self._read, args=(lines,), daemon=True).start()
+
+    def lines_until_pause(self) -> Iterator[str]:
+        """Wait for a line, and yield it with all those that follow it closely."""
+        line = self._waiting.get()
+        while line is not None:
+            yield line
             try:
-                item = waiting.get(timeout=PATIENCE)
+                line = self._waiting.get(timeout=PATIENCE)
             except queue.Empty:
                 return
+        self.has_ended = True
 
-    threading.Thread(target=read, daemon=True).start()
-    while isinstance(item := waiting.get(), str):
-        yield from windows(burst())
-        if not isinstance(item, str):
-            break
-    if item is not None:
-        raise item
+    def _read(self, lines: Iterable[str]) -> None:
+        try:
+            for line in lines:
+                self._waiting.put(line)
+        except Exception as error:
+            self.error = error
+        self._waiting.put(None)

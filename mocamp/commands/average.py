@@ -9,6 +9,7 @@ from typing import Any
 from mocamp.commands.helpers.flags import add_out_flags
 from mocamp.decoding import check_range
 from mocamp.errors import InputError
+from mocamp.formats.agreement import check_dictionaries, check_direction
 from mocamp.formats.atomic import new_file
 
 logger = logging.getLogger(__name__)
@@ -25,34 +26,60 @@ def run(args: Namespace) -> None:
 
 
 def average(paths: Sequence[Path], out: Path, *, best: int | None = None, overwrite: bool = False) -> None:
-    import torch
-
+    """Write the mean of some checkpoints, or of a run's `best` highest-scoring ones."""
     from mocamp.formats.checkpoint import read_checkpoint, weights_only, write_checkpoint
 
-    with new_file(out, overwrite=overwrite) as scratch:
-        if len(paths) == 1 and paths[0].is_dir():
-            if best is None:
-                raise InputError(f"{paths[0]} is a folder; add --best N, or name the checkpoints")
-            paths = best_checkpoints(paths[0], best)
-        elif best is not None:
-            raise InputError("--best takes one run's folder, not checkpoints")
-        first, *others = states = [read_checkpoint(path) for path in paths]
-        for path, other in zip(paths[1:], others, strict=True):
-            if _identity(other) != _identity(first):
-                raise InputError(f"{path} and {paths[0]} differ in architecture or dictionary; average one run's files")
-        means: dict[tuple[int, torch.Size], torch.Tensor] = {}  # by address, so that tied weights are stored once
-        weights = {}
-        for key, value in first["model"].items():
-            if value.is_floating_point() and (place := (value.data_ptr(), value.shape)) not in means:
-                total = torch.stack([state["model"][key] for state in states]).sum(0, dtype=torch.float64)
-                means[place] = (total / len(states)).to(value.dtype)
-            weights[key] = means[place] if value.is_floating_point() else value
-        write_checkpoint(weights_only({**first, "model": weights}), scratch)
+    if len(paths) == 1 and paths[0].is_dir():
+        if best is None:
+            raise InputError(f"{paths[0]} is a folder; add --best N, or name the checkpoints")
+        paths = best_checkpoints(paths[0], best)
+    elif best is not None:
+        raise InputError("--best takes one run's folder, not checkpoints")
+    with new_file(out, overwrite=overwrite, inputs=paths) as scratch:
+        states = [read_checkpoint(path) for path in paths]
+        for path, state in zip(paths[1:], states[1:], strict=True):
+            _check_alike(str(path), state, str(paths[0]), states[0])
+        write_checkpoint(weights_only({**states[0], "model": _mean_weights(states)}), scratch)
     logger.info(f"wrote {out}: the mean of {', '.join(path.name for path in paths)}")
 
 
+def _mean_weights(states: Sequence[dict]) -> dict[str, Any]:
+    """Average each floating-point tensor, and take whole-number ones from the first checkpoint."""
+    import torch
+
+    means: dict[tuple[int, torch.Size], torch.Tensor] = {}  # by address, so that tied weights are stored once
+    weights = dict(states[0]["model"])
+    for key, value in weights.items():
+        if value.is_floating_point():
+            address = (value.data_ptr(), value.shape)
+            if address not in means:
+                total = torch.stack([state["model"][key] for state in states]).sum(0, dtype=torch.float64)
+                means[address] = (total / len(states)).to(value.dtype)
+            weights[key] = means[address]
+    return weights
+
+
+def _check_alike(name: str, state: dict, first_name: str, first: dict) -> None:
+    """Refuse a checkpoint of another architecture, direction or dictionary than the first."""
+    if _identity(state) != _identity(first):
+        raise InputError(f"{name} and {first_name} differ in architecture or dictionary; average one run's files")
+    check_direction(name, _languages(state), first_name, _languages(first))
+    check_dictionaries(name, _fingerprints(state), first_name, _fingerprints(first))
+
+
+def _languages(state: dict) -> tuple[str | None, str | None]:
+    from mocamp.formats.checkpoint import section
+
+    task = section(state, "task")
+    return task.get("source_lang"), task.get("target_lang")
+
+
+def _fingerprints(state: dict) -> list[int] | None:
+    return (state.get("task_state") or {}).get("fingerprints")
+
+
 def _identity(state: dict) -> tuple:
-    """What must be equal: the architecture, the shapes, and whole-number entries such as dictionary fingerprints."""
+    """Collect what must be equal: the architecture, the shapes, and whole-number tensors such as fingerprints."""
     from mocamp.formats.architecture import STRUCTURE
     from mocamp.formats.checkpoint import section
 
@@ -64,7 +91,7 @@ def _identity(state: dict) -> tuple:
 
 
 def best_checkpoints(run: Path, count: int) -> list[Path]:
-    """The best by their validation scores, each update once."""
+    """Choose a run's best checkpoints by their validation scores. Copies of one update count once."""
     from mocamp.formats.checkpoint import read_checkpoint, section
 
     check_range("--best", count, 1, 1000)
@@ -88,7 +115,7 @@ def best_checkpoints(run: Path, count: int) -> list[Path]:
 
 
 def _kept_the_best(run: Path, settings: dict, newest: dict, count: int) -> bool:
-    """Whether the run kept its best by name, or still has all that it ever saved."""
+    """Tell whether the run kept its best by name, or still has all that it ever saved."""
     if settings["keep_best_checkpoints"] >= count and len(list(run.glob("checkpoint.best_*.pt"))) >= count:
         return True
     updates, place = newest["optimizer_history"][-1]["num_updates"], newest["extra_state"]["train_iterator"]

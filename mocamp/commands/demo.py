@@ -35,7 +35,7 @@ def run(args: Namespace) -> None:
 
 
 def demo(out: Path | None, updates: int) -> None:
-    """Without `out`, nothing is kept."""
+    """Make a corpus, train on it and decode it, in `out` or else in a temporary folder."""
     with ExitStack() as stack:
         out = out or Path(stack.enter_context(TemporaryDirectory()))
         check_free(out, False, ())
@@ -66,6 +66,7 @@ def demo(out: Path | None, updates: int) -> None:
 
 
 def _write(out: Path, split: str, pairs: Sequence[ToyPair]) -> list[Path]:
+    """Write a split as two aligned files."""
     out.mkdir(parents=True, exist_ok=True)
     paths = [out / f"toy-{split}.en", out / f"toy-{split}.xx"]
     paths[0].write_text("".join(f"{pair.source}\n" for pair in pairs), encoding="utf-8")
@@ -87,7 +88,7 @@ def _fairseq(command: str, data: Path, flags: Sequence[str]) -> Iterator[str]:
 
 
 def _show_refinement(path: Path, test: Sequence[ToyPair]) -> None:
-    """Of the test sentences, show the right one that changed most on the way."""
+    """Show the passes of the correctly translated test sentence that changed most on the way."""
     model = mocamp.load(path)
     results = model.results([pair.source for pair in test], passes=4, lengths=3, trace=True)
 

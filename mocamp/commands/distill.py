@@ -14,7 +14,7 @@ import shutil
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,10 +24,14 @@ from tqdm import tqdm
 
 from mocamp.api.windows import windows
 from mocamp.commands.decoding_flags import add_decoding_flags, decoding_changes
-from mocamp.commands.helpers.flags import add_device_flag, add_out_flags
+from mocamp.commands.helpers.flags import add_device_flag, add_field_flags, add_out_flags
 from mocamp.errors import InputError
-from mocamp.formats.atomic import check_free, new_file, new_folder
-from mocamp.formats.folder import DATA_FILES, WEIGHTS_FILE, Folder
+from mocamp.formats.agreement import check_direction, check_not_reversed
+from mocamp.formats.atomic import check_free, check_not_an_input, new_file, new_folder
+from mocamp.formats.folder import DATA_FILES, SETTINGS_FILE, WEIGHTS_FILE, Folder
+from mocamp.formats.languages import label_of_file
+from mocamp.formats.ownership import data_files
+from mocamp.formats.readers.base import Field
 from mocamp.formats.text import read_texts
 from mocamp.formats.tokenizers import cut
 from mocamp.symbols import EOS
@@ -38,6 +42,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 PART_TOKENS = 2**15
+SOURCE_FIELD = Field("source", flag_prefix="--extra-")
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -45,17 +50,19 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--teacher", type=Path, required=True, metavar="CKPT", help="a checkpoint or a model folder")
     add_out_flags(parser, "DATA2")
     parser.add_argument("--extra", type=Path, metavar="FILE", help="more sources for the teacher, as raw text")
+    add_field_flags(parser, "--extra-", "source")
     parser.add_argument("--shard", type=_shard, default=(1, 1), metavar="I/N", help="do share I of N, counted from 1")
     add_device_flag(parser)
     add_decoding_flags(parser)
 
 
 def run(args: Namespace) -> None:
-    options = {name: getattr(args, name) for name in ("extra", "shard", "device", "overwrite")}
+    options = {name: getattr(args, name) for name in ("extra", "extra_field", "shard", "device", "overwrite")}
     distill(args.data, args.teacher, args.out, settings=decoding_changes(args), **options)
 
 
 def _shard(text: str) -> tuple[int, int]:
+    """Parse the value of `--shard`."""
     found = re.fullmatch(r"(\d+)/(\d+)", text)
     if not found or not 1 <= int(found[1]) <= int(found[2]):
         raise ArgumentTypeError(f"must be I/N with I from 1 to N, not {text}")
@@ -68,41 +75,45 @@ def distill(
     out: Path,
     *,
     extra: Path | None = None,
+    extra_field: Field = SOURCE_FIELD,
     shard: tuple[int, int] = (1, 1),
     device: str | None = None,
     overwrite: bool = False,
     settings: dict[str, Any] | None = None,
 ) -> None:
-    """`extra` holds more sources as raw text. `shard` is (I, N), counted from 1."""
+    """Write `data` to `out` with the teacher's outputs as its training targets.
+
+    `extra` holds more sources as raw text. `shard` is (I, N), counted from 1.
+    """
     from mocamp.api.batching import choose_device, decode_rows, settle
     from mocamp.formats.binarized import Binarized
     from mocamp.formats.trained import open_trained
     from mocamp.nn.tuned import tuned
 
-    if out.resolve() == data.resolve():
-        raise InputError("--out must differ from the data folder, whose targets would be lost")
-    check_free(out, overwrite, DATA_FILES)
+    check_not_an_input(out, [data, teacher, extra])
+    check_free(out, overwrite, data_files(out))
     folder = Folder.open(data)
     _, network, taught = open_trained(teacher, data)
-    if taught.source_lang != folder.source_lang:
-        raise InputError(f"{teacher} translates the other way; prepare {data} in its direction")
+    check_direction(f"the teacher {teacher}", taught.languages, str(data), folder.languages)
     decoding = settle(network, taught.default_decoding(), settings or {})
     prefix = folder.binarized("train", folder.source_lang)
     sources = Binarized(prefix)
     weights = teacher / WEIGHTS_FILE if teacher.is_dir() else teacher
     record = {"teacher": _digest(weights), "sources": _digest(Path(f"{prefix}.bin")), **asdict(decoding)}
     if extra is not None:
-        if not extra.is_file():
-            raise InputError(f"{extra} is {'not a regular file' if extra.exists() else 'missing'}; check --extra")
-        if not sum(map(bool, read_texts(extra, "source"))):
-            raise InputError(f"{extra} has no text; check --extra")
+        extra_field = replace(extra_field, language=folder.source_lang)
+        _check_extra(extra, extra_field, folder)
         record["extra"] = _digest(extra)
+        if extra_field.chosen_as:
+            record["extra_field"] = extra_field.name
 
     work = out.resolve().with_name(f"{out.resolve().name}.parts")
     _claim(work, record)
     if extra is not None:
         prefix = work / "sources" / prefix.name
-        _join(sources, _encoded(extra, folder, network.limits[0]), prefix, len(folder.source.symbols))
+        _write_all_sources(
+            sources, _encode_extra(extra, extra_field, folder, network.limits[0]), prefix, len(folder.source.symbols)
+        )
         sources = Binarized(prefix)
     size = max(PART_TOKENS * len(sources) // len(sources.tokens), 1)
     parts = {
@@ -131,7 +142,17 @@ def distill(
     shutil.rmtree(work, ignore_errors=True)
 
 
+def _check_extra(extra: Path, field: Field, folder: Folder) -> None:
+    """Read the extra sources through once, so that a fault in them is found before any decoding."""
+    if not extra.is_file():
+        raise InputError(f"{extra} is {'not a regular file' if extra.exists() else 'missing'}; check --extra")
+    check_not_reversed(f"--extra {extra}", (label_of_file(extra), None), str(folder.path), folder.languages)
+    if not sum(map(bool, read_texts(extra, field))):
+        raise InputError(f"{extra} has no text; check --extra")
+
+
 def _digest(path: Path) -> str:
+    """Hash a file's contents."""
     digest = hashlib.sha256()
     with open(path, "rb") as file:
         while block := file.read(2**20):
@@ -140,21 +161,23 @@ def _digest(path: Path) -> str:
 
 
 def _claim(work: Path, settings: dict[str, Any]) -> None:
-    """Parts from another teacher, corpus or setting must not be mixed in."""
+    """Record the settings in a new work folder, or check that an earlier one was begun with the same."""
     work.mkdir(parents=True, exist_ok=True)
     record = work / "settings.json"
     with FileLock(work / "lock"):
-        if not record.exists() and not any(work.glob("*.json")):
+        if not record.exists():
+            if others := sorted(set(work.glob("[!.]*")) - {work / "lock"}):  # the folder is deleted at the end
+                raise InputError(f"{work} holds {others[0].name}, which would be lost; move it, or change --out")
             with new_file(record, overwrite=True) as scratch:
                 scratch.write_text(json.dumps(settings), encoding="utf-8")
-        if not record.exists() or record.read_text(encoding="utf-8") != json.dumps(settings):
+        if record.read_text(encoding="utf-8") != json.dumps(settings):
             raise InputError(f"{work} was begun with another teacher, data or settings; use those, or delete it")
 
 
-def _encoded(path: Path, folder: Folder, limit: int) -> Iterator[list[list[int]]]:
-    """Windows of the lines that are not blank, cut to what the teacher reads."""
+def _encode_extra(path: Path, field: Field, folder: Folder, limit: int) -> Iterator[list[list[int]]]:
+    """Tokenize, window by window, the lines that are not blank, cut to what the teacher reads."""
     long = 0
-    for window in windows(filter(None, read_texts(path, "source"))):
+    for window in windows(filter(None, read_texts(path, field))):
         rows = folder.source.encode(window)
         long += sum(len(row) > limit for row in rows)
         yield [cut(row, limit) for row in rows]
@@ -162,8 +185,8 @@ def _encoded(path: Path, folder: Folder, limit: int) -> Iterator[list[list[int]]
         logger.warning(f"cut {long:,} lines of {path} to {limit:,} tokens")
 
 
-def _join(sources: Binarized, more: Iterator[list[list[int]]], prefix: Path, vocabulary: int) -> None:
-    """The first shard to arrive writes all the sources at `prefix`."""
+def _write_all_sources(sources: Binarized, more: Iterator[list[list[int]]], prefix: Path, vocabulary: int) -> None:
+    """Write the data's sources and the extra ones at `prefix`, unless another shard already has."""
     from mocamp.formats.binarized import binarized_writer
 
     with FileLock(prefix.parent.with_name("lock")):
@@ -177,15 +200,18 @@ def _join(sources: Binarized, more: Iterator[list[list[int]]], prefix: Path, voc
 
 
 def _assemble(folder: Folder, sources: Path, parts: list[Path], out: Path, overwrite: bool) -> None:
+    """Build the new data folder: a copy of the old one, with the parts as its training targets."""
     from mocamp.formats.binarized import binarized_writer
 
     targets, count, capped = folder.binarized("train", folder.target_lang), 0, []
-    with new_folder(out, DATA_FILES, overwrite=overwrite) as scratch:
+    with new_folder(out, data_files(out), overwrite=overwrite) as scratch:
         for path in folder.path.iterdir():
             if any(map(path.match, DATA_FILES)) and path.with_suffix("") != targets:
                 shutil.copyfile(
                     sources.with_name(path.name) if path.stem == sources.name else path, scratch / path.name
                 )
+        if not (scratch / SETTINGS_FILE).exists():  # a folder from fairseq-preprocess has none to copy
+            folder.save(scratch)
         with binarized_writer(scratch / targets.name, len(folder.target.symbols)) as write:
             for path in parts:
                 try:

@@ -8,11 +8,15 @@ from pathlib import Path
 from mocamp.commands.helpers.flags import add_out_flags
 from mocamp.errors import InputError
 from mocamp.formats.atomic import new_folder
-from mocamp.formats.folder import MODEL_FILES, SETTINGS_FILE, Folder
+from mocamp.formats.folder import SETTINGS_FILE, Folder
+from mocamp.formats.ownership import model_files
 from mocamp.formats.tokenizers import SPACE_MARK, SentencePiece, SubwordNmt
 from mocamp.symbols import UNK
 
 logger = logging.getLogger(__name__)
+
+LEAST_COVERAGE = 0.9  # the share of the dictionary that the right tokenizer can produce
+MOST_NEW_UNKNOWNS = 0.05
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -48,10 +52,12 @@ def export(
     moses: bool = False,
     overwrite: bool = False,
 ) -> None:
+    """Write a model folder. Data from `fairseq-preprocess` needs the tokenizer that made it."""
     from mocamp.formats.checkpoint import section
     from mocamp.formats.trained import open_trained, write_model
 
-    with new_folder(out, MODEL_FILES, overwrite=overwrite) as scratch:
+    inputs = [checkpoint, data, sentencepiece_model, bpe_codes]
+    with new_folder(out, model_files(out), overwrite=overwrite, inputs=inputs) as scratch:
         state, network, folder = open_trained(checkpoint, data)
         if moses and bpe_codes is None:
             raise InputError("--moses needs --bpe-codes")
@@ -65,21 +71,23 @@ def export(
 
 
 def _check_tokenizer(folder: Folder) -> None:
-    """A model that splits text differently from its training data would give poor output without any error."""
+    """Refuse a tokenizer that splits text otherwise than the training data, which would silently spoil the output."""
     source = folder.source
     if source.file is None and source.marks:
         needed = "--sentencepiece-model" if source.marks == SPACE_MARK else "--bpe-codes"
         raise InputError(
             f"{folder.path} has subwords but no {SETTINGS_FILE} to name their tokenizer; add {needed} FILE"
         )
-    if folder.tokenizer_path is not None and (source.coverage() < 0.9 or _new_unknowns(folder) > 0.05):
+    if folder.tokenizer_path is not None and (
+        source.coverage() < LEAST_COVERAGE or _new_unknowns(folder) > MOST_NEW_UNKNOWNS
+    ):
         raise InputError(
             f"{folder.tokenizer_path} does not match {folder.path}'s dictionary; give the one that made it"
         )
 
 
 def _new_unknowns(folder: Folder) -> float:
-    """The share of validation tokens that become unknown when the tokenizer splits their text again."""
+    """Measure the share of validation tokens that become unknown when the tokenizer splits their text again."""
     from mocamp.formats.binarized import Binarized
 
     prefix, source = folder.binarized("valid", folder.source_lang), folder.source

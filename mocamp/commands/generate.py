@@ -6,19 +6,24 @@ import json
 import logging
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
 from mocamp.api.windows import prompt_windows, windows
 from mocamp.commands.decoding_flags import add_decoding_flags, decoding_changes
-from mocamp.commands.helpers.flags import add_device_flag, add_overwrite_flag
+from mocamp.commands.helpers.flags import add_device_flag, add_field_flags, add_overwrite_flag
 from mocamp.commands.helpers.trace import format_trace, wants_colour
-from mocamp.formats.atomic import new_file
-from mocamp.formats.text import STANDARD_STREAM, label, one_line, read_texts
+from mocamp.formats.agreement import is_reversed
+from mocamp.formats.atomic import open_output
+from mocamp.formats.folder import Folder
+from mocamp.formats.languages import label_of_file
+from mocamp.formats.ownership import model_files
+from mocamp.formats.readers.base import Field
+from mocamp.formats.streams import is_stream, label
+from mocamp.formats.text import one_line, read_texts
 
 if TYPE_CHECKING:
     from mocamp.api.model import Result
@@ -31,7 +36,7 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--input", type=Path, default="-", metavar="FILE", help="(default: standard input)")
     parser.add_argument("--output", type=Path, default="-", metavar="FILE", help="(default: standard output)")
     add_overwrite_flag(parser)
-    parser.add_argument("--field", metavar="NAME", help="read this field of JSON Lines (default for .jsonl: source)")
+    add_field_flags(parser, "--", "source")
     parser.add_argument("--nbest", type=int, metavar="N", help="write N candidates with scores, as JSON Lines")
     parser.add_argument("--trace", action="store_true", help="show a CMLM's passes on standard error")
     add_device_flag(parser)
@@ -48,30 +53,29 @@ def generate(
     source: Path,
     output: Path,
     *,
-    field: str | None,
+    field: Field,
     nbest: int | None,
     trace: bool,
     device: str | None,
     overwrite: bool,
     settings: dict[str, Any],
 ) -> None:
-    """With `nbest`, each line of output is a JSON object. A trace goes to standard error."""
+    """Write a line for each text of `source`: its output, or with `nbest` a JSON object. A trace goes to stderr."""
     from mocamp.api.model import Model
 
-    def texts() -> Iterator[str]:
-
-        return read_texts(source, field or "source", json_lines=field is not None)
-
-    with _open_output(output, overwrite) as out:
-        # A file is read through once first, so that a bad line is found before the slow part.
-        is_stream = source == STANDARD_STREAM or source.is_fifo() or source.is_char_device()
-        total = None if is_stream else sum(1 for _ in texts())
+    inputs = [source, *(model_path / name for name in model_files(model_path))]
+    with open_output(output, overwrite=overwrite, inputs=inputs) as out:
         model = Model.open(model_path, device=device)
+        _warn_if_already_translated(source, model.folder)
+        field = replace(field, language=model.folder.source_lang)
+        # A file is read through once first, so that a bad line is found before the slow part.
+        total = None if is_stream(source) else sum(1 for _ in read_texts(source, field))
+        texts = read_texts(source, field)
         decoding = model.decoding(nbest=1 if nbest is None else nbest, trace=trace, **settings)
         quiet = trace or out.isatty() or not sys.stderr.isatty()
         with tqdm(total=total, unit="line", disable=quiet) as progress:
             number = 0
-            for window in prompt_windows(texts()) if is_stream else windows(texts()):
+            for window in prompt_windows(texts) if is_stream(source) else windows(texts):
                 for result in model.decode(window, decoding, nbest=nbest or 1, trace=trace):
                     number += 1
                     for note in result.notes:
@@ -85,16 +89,16 @@ def generate(
                 progress.update(len(window))
 
 
+def _warn_if_already_translated(source: Path, folder: Folder) -> None:
+    """Point out an input whose name, such as `test.de`, ends in the model's target language."""
+    if is_reversed((label_of_file(source), None), (folder.source_lang, folder.target_lang)):
+        logger.warning(
+            f"{source} is named as a target; the model goes from {folder.source_lang} to {folder.target_lang}"
+        )
+
+
 def _as_json(number: int, result: Result) -> str:
+    """Format a result as one JSON line, escaping the characters that some tools take for a line end."""
     candidates = [{"text": one.text, "score": round(one.score, 6)} for one in result.candidates]
     line = json.dumps({"line": number, "text": result.text, "candidates": candidates}, ensure_ascii=False)
     return line.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
-
-
-@contextmanager
-def _open_output(path: Path, overwrite: bool) -> Iterator[BinaryIO]:
-    if path == STANDARD_STREAM:
-        yield sys.stdout.buffer
-    else:
-        with new_file(path, overwrite=overwrite) as scratch, open(scratch, "wb") as file:
-            yield file

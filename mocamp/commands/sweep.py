@@ -9,20 +9,23 @@ import time
 from argparse import ArgumentParser, Namespace
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
-from mocamp.commands.helpers.flags import add_device_flag, add_out_flags
+from mocamp.commands.helpers.flags import add_device_flag, add_field_flags, add_out_flags
 from mocamp.commands.helpers.plots import draw
 from mocamp.commands.score import corpus_scores
 from mocamp.decoding import Decoding
 from mocamp.errors import InputError
+from mocamp.formats.agreement import check_direction, check_not_reversed
 from mocamp.formats.atomic import new_folder
-from mocamp.formats.text import one_line, read_pairs
+from mocamp.formats.folder import Folder
+from mocamp.formats.readers.base import Field
+from mocamp.formats.text import named_languages, one_line, read_pairs
 from mocamp.metrics import build_metric
 
 if TYPE_CHECKING:
@@ -48,8 +51,11 @@ class Run:
 class Bench:
     """A test set and a metric."""
 
-    def __init__(self, source: Path, reference: Path, metric: str) -> None:
-        pairs = list(read_pairs([source, reference], ("source", "target")))
+    def __init__(self, source: Path, reference: Path, metric: str, fields: Sequence[Field], folder: Folder) -> None:
+        fields = [replace(field, language=code) for field, code in zip(fields, folder.languages, strict=True)]
+        named = named_languages([source, reference], fields)
+        check_not_reversed(f"--source {source} --ref {reference}", named, str(folder.path), folder.languages)
+        pairs = list(read_pairs([source, reference], fields))
         if not any(source_text for source_text, _ in pairs):
             raise InputError(f"{source} is empty; there is nothing to decode")
         self.sources, self.references = (list(side) for side in zip(*pairs, strict=True))
@@ -77,6 +83,8 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL")
     parser.add_argument("--source", type=Path, required=True, metavar="FILE")
     parser.add_argument("--ref", type=Path, required=True, metavar="FILE")
+    add_field_flags(parser, "--source-", "source")
+    add_field_flags(parser, "--ref-", "target")
     add_out_flags(parser, "DIR")
     parser.add_argument("--against", type=Path, metavar="MODEL", help="an autoregressive model to set beside the CMLM")
     parser.add_argument("--passes", type=int, nargs="+", action="extend", metavar="T", help="(default: 1 2 4 6 10)")
@@ -88,7 +96,8 @@ def add_flags(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     names = ("passes", "lengths", "beams", "against", "metric", "device", "overwrite")
-    print(sweep(args.model, args.source, args.ref, args.out, **{name: getattr(args, name) for name in names}))
+    options = {name: getattr(args, name) for name in names}
+    print(sweep(args.model, args.source, args.ref, args.out, fields=(args.source_field, args.ref_field), **options))
 
 
 def sweep(
@@ -97,6 +106,7 @@ def sweep(
     reference: Path,
     out: Path,
     *,
+    fields: Sequence[Field] = (Field("source"), Field("target")),
     passes: Sequence[int] | None = None,
     lengths: Sequence[int] | None = None,
     beams: Sequence[int] | None = None,
@@ -108,11 +118,14 @@ def sweep(
     """Write the tables and plots, and return the report."""
     from mocamp.api.model import Model
 
-    with new_folder(out, FILES, overwrite=overwrite) as scratch:
-        bench, model = Bench(source, reference, metric), Model.open(model_path, device=device)
+    with new_folder(out, FILES, overwrite=overwrite, inputs=[source, reference]) as scratch:
+        model = Model.open(model_path, device=device)
+        bench = Bench(source, reference, metric, fields, model.folder)
         rival = against and Model.open(against, device=device)
         if rival and (rival.is_cmlm or not model.is_cmlm):
             raise InputError("--against sets an autoregressive model beside a CMLM; give the CMLM first")
+        if rival:
+            check_direction(str(against), rival.folder.languages, str(model_path), model.folder.languages)
         plans = []
         if model.is_cmlm or passes or lengths:
             grid = [

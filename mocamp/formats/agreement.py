@@ -13,11 +13,15 @@ Languages = tuple[str | None, str | None]  # the source's and the target's code;
 
 def check_direction(first: str, first_languages: Languages, second: str, second_languages: Languages) -> None:
     """Refuse two parts that translate in opposite directions, or between different pairs of languages."""
-    if is_reversed(first_languages, second_languages) or _are_different_pairs(first_languages, second_languages):
-        raise InputError(
-            f"{first} is {_describe(first_languages)} but {second} is {_describe(second_languages)}; "
-            "they must have the same languages, in the same direction"
-        )
+    check_not_reversed(first, first_languages, second, second_languages)
+    if _are_different_pairs(first_languages, second_languages):
+        raise _direction_error(first, first_languages, second, second_languages)
+
+
+def check_not_reversed(first: str, first_languages: Languages, second: str, second_languages: Languages) -> None:
+    """Refuse opposite directions only. This suits codes from files' names, where `jp` may stand for `ja`."""
+    if is_reversed(first_languages, second_languages):
+        raise _direction_error(first, first_languages, second, second_languages)
 
 
 def check_dictionaries(
@@ -53,6 +57,13 @@ def _are_different_pairs(first: Languages, second: Languages) -> bool:
     """Tell whether both parts name two languages, and not the same two."""
     both_are_named = all(are_two_languages(source or "", target or "") for source, target in (first, second))
     return both_are_named and not all(map(_are_same, first, second))
+
+
+def _direction_error(first: str, first_languages: Languages, second: str, second_languages: Languages) -> InputError:
+    return InputError(
+        f"{first} is {_describe(first_languages)} but {second} is {_describe(second_languages)}; "
+        "they must have the same languages, in the same direction"
+    )
 
 
 def _describe(languages: Languages) -> str:

@@ -20,7 +20,6 @@ SETTINGS_FILE = "mocamp.json"
 WEIGHTS_FILE = "model.pt"
 LANGUAGE = re.compile(r"[A-Za-z0-9_]+")
 _SHARED_FILES = (SETTINGS_FILE, "dict.*.txt", *(cls.file for cls in TOKENIZERS.values() if cls.file))
-MODEL_FILES = (*_SHARED_FILES, WEIGHTS_FILE)
 DATA_FILES = (*_SHARED_FILES, "*.*-*.*.bin", "*.*-*.*.idx", "valid.jsonl", "test.jsonl")
 
 
@@ -62,6 +61,10 @@ class Folder:
         """The model folder whose weights these are, if any."""
         ours = checkpoint.name == WEIGHTS_FILE and (checkpoint.parent / SETTINGS_FILE).exists()
         return cls.open(checkpoint.parent) if ours else None
+
+    @property
+    def languages(self) -> tuple[str, str]:
+        return self.source_lang, self.target_lang
 
     @cached_property
     def fingerprints(self) -> list[int]:

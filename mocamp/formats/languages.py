@@ -7,7 +7,7 @@ from mocamp.formats.streams import uncompressed_name
 
 # Three letters alone are not enough: `eng` cannot be told from `src`, `doc` or `sum`.
 _CODE = re.compile(r"([a-z]{2})(?:[_-][A-Za-z]{2,4})?|([a-z]{3})_[A-Z][a-z]{3}")
-_END_OF_FILE_NAME = re.compile(r"\.([a-z]{2})(?:\.(?:txt|sgm|xml))?$")
+_FORMAT_SUFFIX = re.compile(r"\.(txt|sgm|xml|jsonl?|[tc]sv)$")
 
 
 def language_of(code: str) -> str | None:
@@ -21,7 +21,7 @@ def are_two_languages(source: str, target: str) -> bool:
     return len({language_of(source), language_of(target)} - {None}) == 2
 
 
-def language_of_file(path: Path) -> str | None:
-    """Find the language in a name such as `train.de` or `train.de.txt.gz`."""
-    found = _END_OF_FILE_NAME.search(uncompressed_name(path))
-    return found[1] if found else None
+def label_of_file(path: Path) -> str:
+    """Find the word that tells a corpus's two files apart: `de` in `train.de.gz` or `train_de.txt`, or `src`."""
+    ending = _FORMAT_SUFFIX.sub("", uncompressed_name(path)).rpartition(".")[2]
+    return ending if language_of(ending) else re.split("[_-]", ending)[-1]

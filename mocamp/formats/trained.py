@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mocamp.errors import InputError
+from mocamp.formats.agreement import check_direction
 from mocamp.formats.checkpoint import (
     Checkpoint,
     load_network,
@@ -35,6 +36,7 @@ def open_trained(checkpoint: Path, data: Path | None) -> tuple[Checkpoint, Trans
     folder = Folder.open(path, trained if plain else None)
     if home is None and trained == (folder.target_lang, folder.source_lang):
         folder = replace(folder, source_lang=folder.target_lang, target_lang=folder.source_lang)
+    check_direction(str(checkpoint), home.languages if home else trained, str(path), folder.languages)
     network = load_network(state, folder, checkpoint)
     validated = from_fairseq(parse_eval_arguments(task.get("eval_bleu_args")))
     return state, network, replace(folder, decoding={**folder.decoding, **(home.decoding if home else {}), **validated})

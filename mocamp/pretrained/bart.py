@@ -1,7 +1,9 @@
 """BART between Hugging Face's format and ours. Both name their weights alike, apart from a prefix."""
 
+import json
 import logging
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,8 @@ from mocamp.formats.architecture import network_config
 from mocamp.formats.atomic import new_folder
 from mocamp.formats.checkpoint import load_weights, section
 from mocamp.formats.dictionary import write_dictionary
-from mocamp.formats.folder import MODEL_FILES, Folder
+from mocamp.formats.folder import Folder
+from mocamp.formats.ownership import model_files
 from mocamp.formats.tokenizers import HuggingFace
 from mocamp.formats.trained import open_trained, write_model
 from mocamp.nn.candidates import DEFAULT_MAX_LEN
@@ -26,10 +29,12 @@ logger = logging.getLogger(__name__)
 HF_FILES = (
     "config.json",
     "generation_config.json",
-    "model*.safetensors*",
-    "tokenizer*.json",
+    "model.safetensors",
+    "tokenizer.json",
+    "tokenizer_config.json",
     "special_tokens_map.json",
 )
+EXPORT_MARK = {"exported_by": "mocamp"}  # in config.json, it tells our exports from a user's own models
 # fairseq's argument -> Transformers' setting
 SIZES = {
     **{f"{side}_embed_dim": "d_model" for side in ("encoder", "decoder")},
@@ -47,11 +52,13 @@ BART = {
     "layernorm_embedding": True,
     "share_all_embeddings": True,
 }
-OURS_ONLY = ("encoder.version", "decoder.version", "decoder.output_projection.weight")
+VERSIONS = ("encoder.version", "decoder.version")
+FAIRSEQ_ONLY = (*VERSIONS, "decoder.output_projection.weight")
 
 
 @contextmanager
 def _loading(name: str) -> Iterator[None]:
+    """Turn any failure to fetch or read a model into one line."""
     try:
         yield
     except InputError:
@@ -61,9 +68,9 @@ def _loading(name: str) -> Iterator[None]:
 
 
 def import_bart(name: str, out: Path, *, overwrite: bool = False) -> None:
-    """`name` is a model on the hub, or a folder."""
+    """Write a model folder from a BART on the Hugging Face hub, or in a local folder."""
     transformers = import_extra("transformers", "hf")
-    with new_folder(out, MODEL_FILES, overwrite=overwrite) as scratch:
+    with new_folder(out, model_files(out), overwrite=overwrite, inputs=[Path(name)]) as scratch:
         with _loading(name):
             kind = transformers.PretrainedConfig.get_config_dict(name)[0].get("model_type")
             if kind != "bart":
@@ -73,17 +80,8 @@ def import_bart(name: str, out: Path, *, overwrite: bool = False) -> None:
         config = model.config
         symbols = [backend.id_to_token(index) or f"madeupword{index}" for index in range(config.vocab_size)]
         activations = {theirs: ours for ours, theirs in ACTIVATIONS.items()}
-        for fault, found in {
-            "lacks some of its weights": set(report["missing_keys"]) - {"final_logits_bias"},
-            "has an output bias": model.final_logits_bias.any(),
-            "has an untied output layer": not torch.equal(model.lm_head.weight, model.model.shared.weight),
-            f"uses the activation {config.activation_function}": config.activation_function not in activations,
-            "has other special tokens than BART's": tuple(symbols[:4]) != SPECIAL_SYMBOLS,
-            "has a token with whitespace": any(symbol.split() != [symbol] for symbol in symbols),
-            "starts decoding from another token than </s>": config.decoder_start_token_id not in (EOS, None),
-        }.items():
-            if found:
-                raise InputError(f"{name} {fault}, so fairseq's bart cannot hold it")
+        if obstacles := _obstacles(model, report["missing_keys"], symbols):
+            raise InputError(f"{name} {obstacles[0]}, so fairseq's bart cannot hold it")
 
         arguments = {
             **BART,
@@ -94,10 +92,10 @@ def import_bart(name: str, out: Path, *, overwrite: bool = False) -> None:
         }
         network = Transformer(network_config(arguments, len(symbols), len(symbols)))
         weights = {key: value for key, value in model.model.state_dict().items() if key != "shared.weight"}
-        weights.update({key: network.state_dict()[key] for key in OURS_ONLY[:2]})
+        weights.update({key: network.state_dict()[key] for key in VERSIONS})
         load_weights(network, weights, torch.zeros(2), name)
 
-        decoding = _decoding(model.generation_config)
+        decoding = _decoding_settings(model.generation_config)
         folder = Folder(
             path=scratch, source_lang="src", target_lang="tgt", tokenizer=HuggingFace.kind, decoding=decoding
         )
@@ -108,22 +106,43 @@ def import_bart(name: str, out: Path, *, overwrite: bool = False) -> None:
     logger.info(f"wrote {out}: fine-tune it with --arch {arguments['arch']} --finetune-from-model {out}/model.pt")
 
 
-def _decoding(generation: Any) -> dict[str, Any]:
-    """Transformers' lengths count the start token, and its maximum the EOS too."""
+def _obstacles(model: Any, missing_weights: Sequence[str], symbols: Sequence[str]) -> list[str]:
+    """List the ways in which a Hugging Face model departs from the BART that fairseq has."""
+    config = model.config
+    checks = {
+        "lacks some of its weights": set(missing_weights) - {"final_logits_bias"},
+        "has an output bias": model.final_logits_bias.any(),
+        "has an untied output layer": not torch.equal(model.lm_head.weight, model.model.shared.weight),
+        f"uses the activation {config.activation_function}": config.activation_function not in ACTIVATIONS.values(),
+        "has other special tokens than BART's": tuple(symbols[:4]) != SPECIAL_SYMBOLS,
+        "has a token with whitespace": any(symbol.split() != [symbol] for symbol in symbols),
+        "starts decoding from another token than </s>": config.decoder_start_token_id not in (EOS, None),
+    }
+    return [obstacle for obstacle, is_found in checks.items() if is_found]
+
+
+def _decoding_settings(generation: Any) -> dict[str, Any]:
+    """Convert Transformers' generation settings to ours. Its lengths count the start token, and its maximum EOS too."""
     given = generation.to_diff_dict()
     settings = {
         "beam": given.get("num_beams"),
         "length_penalty": given.get("length_penalty"),
         "no_repeat_ngram": given.get("no_repeat_ngram_size"),
         "force_bos": given.get("forced_bos_token_id") == BOS,
-        "min_len": given.get("min_new_tokens") or (given.get("min_length") and given["min_length"] - 1) or None,
-        "max_len_b": (given.get("max_new_tokens") and given["max_new_tokens"] - 1)
-        or (given.get("max_length") and given["max_length"] - 2),
     }
+    if given.get("min_new_tokens"):
+        settings["min_len"] = given["min_new_tokens"]
+    elif (given.get("min_length") or 0) > 1:
+        settings["min_len"] = given["min_length"] - 1
+    if given.get("max_new_tokens"):
+        settings["max_len_b"] = given["max_new_tokens"] - 1
+    elif given.get("max_length"):
+        settings["max_len_b"] = given["max_length"] - 2
     return {name: value for name, value in settings.items() if value is not None}
 
 
-def _generation(transformers: Any, decoding: Decoding, positions: int) -> Any:
+def _generation_config(transformers: Any, decoding: Decoding, positions: int) -> Any:
+    """Convert our decoding settings to those of Transformers."""
     longest = DEFAULT_MAX_LEN if decoding.max_len_b is None else decoding.max_len_b
     beams = {"length_penalty": decoding.length_penalty, "early_stopping": True} if decoding.beam > 1 else {}
     return transformers.GenerationConfig(
@@ -142,8 +161,9 @@ def _generation(transformers: Any, decoding: Decoding, positions: int) -> Any:
 
 
 def export_bart(checkpoint: Path, data: Path | None, out: Path, *, overwrite: bool = False) -> None:
+    """Write a BART as a folder that Transformers loads."""
     transformers = import_extra("transformers", "hf")
-    with new_folder(out, HF_FILES, overwrite=overwrite) as scratch:
+    with new_folder(out, _exported_files(out), overwrite=overwrite, inputs=[checkpoint, data]) as scratch:
         state, network, folder = open_trained(checkpoint, data)
         arguments = section(state, "model")
         settings = {theirs: arguments.get(ours) or 0 for ours, theirs in SIZES.items()}
@@ -159,12 +179,14 @@ def export_bart(checkpoint: Path, data: Path | None, out: Path, *, overwrite: bo
             activation_function=ACTIVATIONS[network.config.encoder.activation],
             scale_embedding=network.config.encoder.scale_embedding,
             **settings,
+            **EXPORT_MARK,
         )
         model = transformers.BartForConditionalGeneration(config)
-        weights = {key: value for key, value in network.state_dict().items() if key not in OURS_ONLY}
+        weights = {key: value for key, value in network.state_dict().items() if key not in FAIRSEQ_ONLY}
         model.model.load_state_dict({**weights, "shared.weight": weights["encoder.embed_tokens.weight"]})
-        model.generation_config = _generation(transformers, folder.default_decoding(), network.limits[1])
+        model.generation_config = _generation_config(transformers, folder.default_decoding(), network.limits[1])
         model.save_pretrained(scratch)
+        shutil.copymode(scratch / "config.json", scratch / "model.safetensors")  # it is saved for its owner alone
         tokens = dict(zip(("bos_token", "pad_token", "eos_token", "unk_token"), SPECIAL_SYMBOLS, strict=True))
         transformers.PreTrainedTokenizerFast(
             tokenizer_file=str(folder.source.path),
@@ -173,3 +195,12 @@ def export_bart(checkpoint: Path, data: Path | None, out: Path, *, overwrite: bo
             **tokens,
         ).save_pretrained(scratch)
     logger.info(f"wrote {out}")
+
+
+def _exported_files(path: Path) -> Sequence[str]:
+    """Name the files of an earlier export. Any other path has none."""
+    try:
+        config = json.loads((path / "config.json").read_bytes())
+    except (OSError, ValueError):
+        return ()
+    return HF_FILES if isinstance(config, dict) and EXPORT_MARK.items() <= config.items() else ()

@@ -48,7 +48,7 @@ def test_json_lines_keep_their_newlines(tmp_path):
         ("x.gz", gzip.compress(b"a\n" * 99)[:-9], "damaged"),
         ("x.gz", "plain", "damaged"),
         ("x.jsonl", '{"source": "a"}\n{"sou', "line 2 is not a JSON object"),
-        ("x.json", '[{"source": "a"}]', "line 1 is not a JSON object"),
+        ("x.json", '[{"source": "a"}', "not one JSON array"),
         ("x.jsonl", '{"text": "a"}', "no field 'source'.*text"),
         ("x.jsonl", '{"source": null}', "must be a string"),
         ("x.jsonl", '{"source": "\\ud83d"}', "U.D83D"),

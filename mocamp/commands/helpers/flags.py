@@ -1,8 +1,11 @@
 """The argument parser, and the flags that several commands share."""
 
 from argparse import Action, ArgumentError, ArgumentParser, ArgumentTypeError, Namespace
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
+
+from mocamp.formats.readers.base import Field
 
 
 class StoreOnce(Action):
@@ -35,10 +38,32 @@ def add_out_flags(parser: ArgumentParser, metavar: str) -> None:
 
 
 def add_overwrite_flag(parser: ArgumentParser) -> None:
+    """Add `--overwrite`."""
     parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
 
 
+def add_field_flags(parser: ArgumentParser, prefix: str, default: str) -> None:
+    """Add a pair such as `--ref-field` and `--ref-column`. Either one stores a `Field`, as `args.ref_field`."""
+    destination = f"{prefix}field".removeprefix("--").replace("-", "_")
+    parser.set_defaults(**{destination: Field(default, flag_prefix=prefix)})
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument(
+        f"{prefix}field",
+        type=partial(Field, chosen_as="field", flag_prefix=prefix),
+        metavar="NAME",
+        help=f"a JSON field such as translation.en, or a language in XML (default: {default})",
+    )
+    either.add_argument(
+        f"{prefix}column",
+        dest=destination,
+        type=partial(Field, chosen_as="column", flag_prefix=prefix),
+        metavar="COLUMN",
+        help="a TSV or CSV column: its name in the header, or its number from 1 if there is no header",
+    )
+
+
 def add_device_flag(parser: ArgumentParser) -> None:
+    """Add `--device`."""
     parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
 
 

@@ -9,6 +9,7 @@ Row = dict[str, Any]
 
 
 def draw(title: str, table: list[Row], metric: str, path: Path) -> None:
+    """Plot the table called `title`, and save it as an image."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(6.4, 4), dpi=120, layout="constrained")

@@ -26,12 +26,14 @@ class ToyPair(NamedTuple):
 
 
 def _phrase(draws: random.Random) -> tuple[str, str]:
+    """Draw a noun phrase, in English and in the invented language."""
     noun, adjectives = draws.choice(list(NOUNS)), draws.sample(list(ADJECTIVES), draws.randint(0, 2))
     english = " ".join([draws.choice(["the", "a"]), *adjectives, noun])
     return english, " ".join([NOUNS[noun], *(ADJECTIVES[word] for word in reversed(adjectives))])
 
 
 def toy_pair(draws: random.Random) -> ToyPair:
+    """Draw a sentence with its two translations."""
     (subject, doer), (thing, done_to), verb = _phrase(draws), _phrase(draws), draws.choice(list(VERBS))
     places = draws.sample(list(PLACES), draws.randint(0, 1))
     ending = [*(PLACES[place] for place in places), VERBS[verb]]
@@ -42,7 +44,7 @@ def toy_pair(draws: random.Random) -> ToyPair:
 
 
 def toy_corpus(count: int, seed: int) -> list[ToyPair]:
-    """Pairs with distinct sources, each with its two translations in random order."""
+    """Draw pairs with distinct sources, each with its two translations in random order."""
     draws, pairs = random.Random(seed), dict[str, ToyPair]()
     while len(pairs) < count:
         source, (first, second) = toy_pair(draws)

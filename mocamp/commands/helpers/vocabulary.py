@@ -22,7 +22,7 @@ _NO_PIECE = re.compile(rf"[^\S ]|{SPACE_MARK}")
 
 
 def sample_segments(texts: Iterable[str], budget: int) -> tuple[list[str], int]:
-    """A uniform sample of at most `budget` characters, and the number of characters in all."""
+    """Draw a uniform sample of at most `budget` characters, and count the characters in all."""
     chance, kept, size, total, draws = 1.0, list[tuple[float, str]](), 0, 0, random.Random(0)
     for text in texts:
         total += len(text)
@@ -38,7 +38,10 @@ def sample_segments(texts: Iterable[str], budget: int) -> tuple[list[str], int]:
 
 
 def train_sentencepiece(texts: Iterable[str], path: Path, size: int | None) -> None:
-    """Without a size, it grows with the square root of the corpus: about 4,000 for Multi30k, and 32,000 for WMT."""
+    """Train a BPE model on a sample of the texts, and save it at `path`.
+
+    The default size grows with the square root of the corpus: about 4,000 for Multi30k, and 32,000 for WMT.
+    """
     segments, characters = sample_segments(texts, SAMPLE_CHARACTERS)
     if not any(map(str.strip, segments)):
         raise InputError("the training files hold no pair of texts; check the paths and fields")
@@ -73,7 +76,7 @@ def train_sentencepiece(texts: Iterable[str], path: Path, size: int | None) -> N
 
 
 def _covering(counts: Counter[str], coverage: float) -> int:
-    """How many of the commonest characters make up this share of the text."""
+    """Count how many of the commonest characters make up this share of the text."""
     missing, needed = coverage * counts.total(), 0
     for _, count in counts.most_common():
         needed += missing > 0

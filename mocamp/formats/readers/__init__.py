@@ -1,0 +1,1 @@
+"""A reader for each kind of file that holds users' text. `mocamp.formats.text` chooses among them."""
