@@ -57,7 +57,7 @@ def test_a_full_disk_leaves_a_runs_checkpoints_intact(training, tmp_path):
 @pytest.fixture(params=["prepare", "distill", "average", "export"])
 def command(request, raw, data, teacher, cmlm, cmlm_run, tmp_path_factory):
     if request.param == "prepare":
-        return ["prepare --train", *raw.glob("test.*"), "--valid", *raw.glob("valid.*")]
+        return ["prepare --train", *sorted(raw.glob("test.*")), "--valid", *sorted(raw.glob("valid.*"))]
     if request.param == "distill":
         small = shutil.copytree(data, tmp_path_factory.mktemp("small") / "data")
         for path in small.glob("valid.*-*"):

@@ -15,7 +15,7 @@ from mocamp.formats.readers.base import MAX_LINE_BYTES, Field, InputFile, Record
 from mocamp.formats.readers.json_records import JSON_OPENING, read_json
 from mocamp.formats.readers.markup import SGML_OPENING, XML_OPENING, read_sgml, read_xml, xml_languages
 from mocamp.formats.readers.plain import read_plain
-from mocamp.formats.readers.tables import read_csv, read_tsv
+from mocamp.formats.readers.tables import opens_with_header, read_csv, read_tsv, read_unnamed_table
 from mocamp.formats.streams import compressed_as_named, is_stream, label, open_to_read, uncompressed_name
 
 Reader = Callable[[InputFile, Sequence[Field]], Iterator[Record]]
@@ -125,7 +125,7 @@ def _choose_reader(path: Path, file: InputFile, fields: Sequence[Field]) -> Read
         return READERS[suffix]
     if "field" in flags:
         return read_json
-    return read_tsv if "column" in flags else read_plain
+    return read_unnamed_table if "column" in flags or opens_with_header(file) else read_plain
 
 
 def _zip_evenly(paths: Sequence[Path], columns: Sequence[Iterator[str]]) -> Iterator[Sequence[str]]:

@@ -53,6 +53,7 @@ CORPORA = {
     "quoted.tsv": ('"en"\t"de"\n"""Hi,"" he said; R&D"\t"Größe"\n"b, c"\t"d"\n', columns("en", "de")),
     "a.csv": ('de,id,en\nGröße,1,"""Hi,"" he said; R&D"\nd,2,"b, c"\n', columns("en", "de")),
     "semicolons.csv": ('"""Hi,"" he said; R&D";Größe\nb, c;d\n', columns("1", "2")),
+    "unnamed": ('source,target\n"""Hi,"" he said; R&D",Größe\n"b, c",d\n', DEFAULTS),
     "a.tmx": (TMX, DEFAULTS),
     "utf16.tmx": (TMX.encode("utf-16"), fields("en", "de")),
     "a.xml": (WMT, DEFAULTS),
@@ -86,7 +87,9 @@ def test_an_array_may_be_longer_than_a_line_or_hold_strings(tmp_path):
     assert list(read_texts(saved(tmp_path, "a.json", json.dumps(texts)), "text")) == texts
 
 
-@pytest.mark.parametrize("first", ["[Music] plays", "{name} is here", "<b>Bold</b>", '["No," he said.]', "a\tb"])
+@pytest.mark.parametrize(
+    "first", ["[Music] plays", "{name} is here", "<b>Bold</b>", '["No," he said.]', "a\tb", "Hi, to"]
+)
 def test_prose_that_resembles_a_format_stays_prose(tmp_path, first):
     assert list(read_texts(saved(tmp_path, "a.en", f"{first}\nc\n"), "source")) == [first.replace("\t", " "), "c"]
 

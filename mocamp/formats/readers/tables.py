@@ -17,6 +17,19 @@ _USUAL_HEADINGS = {"source", "target", "src", "tgt", "text", "reference", "trans
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
 
 
+def read_unnamed_table(file: InputFile, fields: Sequence[Field]) -> Iterator[Record]:
+    """Read a table whose name does not give its kind: as TSV if its first line has a tab, and otherwise as CSV."""
+    return read_tsv(file, fields) if b"\t" in file.opening else read_csv(file, fields)
+
+
+def opens_with_header(file: InputFile) -> bool:
+    """Tell whether the first line is a header such as `id,source,target` or `en;de`."""
+    headings = re.split("[,;\t]", file.opening.decode(errors="replace").replace('"', "").casefold())
+    if len(headings) < 2 or any(" " in heading for heading in headings):
+        return False
+    return _names_languages(headings) or not _USUAL_HEADINGS.isdisjoint(headings)
+
+
 def read_tsv(file: InputFile, fields: Sequence[Field]) -> Iterator[Record]:
     """Yield the chosen columns of a file that is divided by tabs.
 
@@ -77,7 +90,10 @@ def _select(rows: Iterator[Row], fields: Sequence[Field]) -> Iterator[Record]:
         if len(cells) == width:
             yield Record([cells[column] for column in columns], where)
         elif "".join(cells).strip():
-            raise InputError(f"{where} has {len(cells)} columns but the first row has {width}; mend that row")
+            raise InputError(
+                f"{where} has {len(cells)} columns but the first row has {width}; "
+                "a text that holds the delimiter or a line break must be quoted, in a CSV file"
+            )
 
 
 def _find_column(first: Row, field: Field) -> int:
@@ -95,12 +111,15 @@ def _find_column(first: Row, field: Field) -> int:
     )
 
 
+def _names_languages(headings: Sequence[str]) -> bool:
+    return len(set(map(language_of, headings)) - {None}) > 1
+
+
 def _refuse_header(first: Row, columns: Sequence[int], field: Field) -> None:
     """Refuse to take a row such as `source, target` or `en, de` for text."""
     cells, where = first
     headings = [cell.strip().casefold() for cell in cells]
-    names_languages = len(set(map(language_of, headings)) - {None}) > 1
-    if names_languages or any(headings[column] in _USUAL_HEADINGS for column in columns):
+    if _names_languages(headings) or any(headings[column] in _USUAL_HEADINGS for column in columns):
         raise InputError(
             f"{where} looks like a header; give {field.flag_prefix}column a name, such as {cells[columns[0]]!r}"
         )
