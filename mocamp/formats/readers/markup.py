@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 from xml.etree.ElementTree import Element, ParseError, XMLPullParser
 from xml.sax.saxutils import unescape
 
@@ -121,7 +122,7 @@ def _segments(file: InputFile) -> Iterator[Segment]:
 def _closed_elements(file: InputFile) -> Iterator[Element]:
     """Yield each element as its end tag is read, without its namespace."""
     file.skip_blank_lines()
-    parser = XMLPullParser()
+    parser: Any = XMLPullParser()  # its declared events include kinds that are not asked for
     try:
         for block in file.blocks():
             parser.feed(block)
