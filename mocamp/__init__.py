@@ -14,11 +14,19 @@ __all__ = ["InputError", "load"]
 __version__ = "0.3.0"
 
 
-def load(folder: "str | PathLike[str]", *, device: str | None = None) -> "Model":
-    """Open a model folder, on a GPU where there is one unless `device` says otherwise."""
+def load(
+    folder: "str | PathLike[str]",
+    *others: "str | PathLike[str]",
+    reranker: "str | PathLike[str] | None" = None,
+    device: str | None = None,
+) -> "Model":
+    """Open a model folder, on a GPU where there is one unless `device` says otherwise.
+
+    Several folders decode as an ensemble. An autoregressive `reranker` chooses among their candidates.
+    """
     from mocamp.api.model import Model
 
-    return Model.open(folder, device=device)
+    return Model.open(folder, *others, reranker=reranker, device=device)
 
 
 # fairseq imports this package for `--user-dir`. Everyone else is spared the seconds that fairseq takes to load.

@@ -3,6 +3,8 @@
 from importlib import import_module
 from types import ModuleType
 
+NO_FINITE_SCORE = "the model gives no finite score; its weights are damaged, or overflow half precision"
+
 
 class InputError(ValueError):
     """A file, flag or argument cannot be used. The message is one line that says what to do."""

@@ -2,94 +2,69 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from mocamp.api.batching import candidate_count, choose_device, decode_rows, settle
+from mocamp.api.device import choose_device
 from mocamp.api.paragraphs import decode_by_sentence
+from mocamp.api.results import Result, cleaned, decode_whole
 from mocamp.api.windows import windows
-from mocamp.decoding import Decoding, check_range
+from mocamp.decoding import Decoding
 from mocamp.errors import InputError
-from mocamp.families.cmlm.network import MaskedModel
+from mocamp.families.candidates import Request, padded
+from mocamp.families.ensemble import Ensemble
 from mocamp.formats.checkpoint import load_network, read_checkpoint
 from mocamp.formats.folder import SETTINGS_FILE, WEIGHTS_FILE, Folder
-from mocamp.formats.text import MAX_LINE_BYTES, clean
 from mocamp.nn.transformer import Transformer
-from mocamp.nn.tuned import tuned
 
-
-@dataclass(frozen=True)
-class Candidate:
-    text: str
-    score: float  # the log-probability per token, in nats
-    ids: list[int] = field(default_factory=list, repr=False)
-    passes: list[list[tuple[str, bool]]] = field(default_factory=list, repr=False)  # (piece, predicted in this pass)
-
-
-@dataclass(frozen=True)
-class Result:
-    """Everything about one input."""
-
-    candidates: list[Candidate]  # best first
-    notes: list[str] = field(default_factory=list)  # says if the input was cut, or the output reached the length cap
-
-    @property
-    def text(self) -> str:
-        return self.candidates[0].text
+FolderPath = str | PathLike[str]
 
 
 class Model:
-    """A CMLM, Transformer or BART with its tokenizer. Methods take the fields of `Decoding` as keywords."""
+    """A model or an ensemble, with its tokenizer. Methods take the fields of `Decoding` as keywords."""
 
-    def __init__(self, network: Transformer, folder: Folder) -> None:
-        self.network, self.folder = network, folder
-        self._tuned: dict[bool, Transformer] = {}
+    def __init__(self, ensemble: Ensemble, folder: Folder) -> None:
+        self.ensemble, self.folder, self.family = ensemble, folder, ensemble.family
+        self._defaults = self.family.default_decoding(folder.decoding)
 
     @classmethod
-    def open(cls, path: str | PathLike[str], *, device: str | None = None) -> "Model":
-        path = Path(path)
-        if not (path / SETTINGS_FILE).is_file():
-            raise InputError(f"{path} is not a model folder; make one with mocamp export or mocamp import")
-        folder, weights = Folder.open(path), path / WEIGHTS_FILE
-        network = load_network(read_checkpoint(weights), folder, weights)
-        return cls(network.to(choose_device(device)), folder)
+    def open(
+        cls, path: FolderPath, *others: FolderPath, reranker: FolderPath | None = None, device: str | None = None
+    ) -> "Model":
+        """Open model folders. The first gives the tokenizer and the decoding defaults."""
+        folder = Folder.open(_weights_in(path).parent)
+        return cls(open_ensemble([path, *others], reranker, folder, device), folder)
 
     @property
-    def is_cmlm(self) -> bool:
-        return isinstance(self.network, MaskedModel)
-
-    def network_for(self, decoding: Decoding) -> Transformer:
-        if decoding.fast not in self._tuned:
-            self._tuned[decoding.fast] = tuned(self.network, narrow=decoding.fast, lasting=True)
-        return self._tuned[decoding.fast]
+    def network(self) -> Transformer:
+        """Give the first network."""
+        return self.ensemble.networks[0]
 
     def generate(self, texts: Iterable[str], **settings: Any) -> list[str]:
-        """One output for each text, in order. A cut input or a capped output gives a warning."""
+        """Give one output for each text, in order. A cut input or a capped output gives a warning."""
         return list(self.stream(texts, **settings))
 
     def stream(self, texts: Iterable[str], **settings: Any) -> Iterator[str]:
-        """Like `generate`, holding only a window of the texts at a time."""
+        """Yield what `generate` returns, holding only a window of the texts at a time."""
         decoding = self.decoding(**settings)
-        results = (result for window in windows(_cleaned(texts)) for result in self.decode(window, decoding))
+        results = (result for window in windows(cleaned(texts)) for result in self.decode(window, decoding))
         for index, result in enumerate(results):
             for note in result.notes:
                 warnings.warn(f"text {index}: {note}", stacklevel=2)
             yield result.text
 
     def results(self, texts: Iterable[str], *, nbest: int = 1, trace: bool = False, **settings: Any) -> list[Result]:
-        """The `nbest` candidates for each text with their scores, and with `trace` a CMLM's passes."""
+        """Give each text's `nbest` candidates with their scores, and with `trace` a parallel model's passes."""
         decoding = self.decoding(nbest=nbest, trace=trace, **settings)
-        return self.decode(list(_cleaned(texts)), decoding, nbest=nbest, trace=trace)
+        return self.decode(list(cleaned(texts)), decoding, nbest=nbest, trace=trace)
 
     def decoding(self, *, nbest: int = 1, trace: bool = False, **settings: Any) -> Decoding:
-        """The model's defaults with these changes, checked."""
-        decoding = settle(self.network, self.folder.default_decoding(), settings)
-        check_range("nbest", nbest, 1, candidate_count(self.network, decoding))
-        if trace and not self.is_cmlm:
-            raise InputError("a trace shows Mask-Predict's passes, and this model is autoregressive")
+        """Apply these changes to the model's defaults, and check them."""
+        decoding = self.family.apply_changes(self._defaults, settings)
+        self.ensemble.check(decoding, Request(nbest=nbest, keep_history=trace))
         return decoding
 
     def decode(
@@ -102,47 +77,29 @@ class Model:
         references: Sequence[str] | None = None,
     ) -> list[Result]:
         """Decode texts that are already clean. With references, a CMLM decodes at their lengths."""
-        decode_whole = partial(self._decode_whole, decoding=decoding, nbest=nbest, trace=trace, references=references)
-        return decode_by_sentence(texts, self.folder, decode_whole) if references is None else decode_whole(texts)
-
-    def _decode_whole(
-        self, texts: Sequence[str], *, decoding: Decoding, nbest: int, trace: bool, references: Sequence[str] | None
-    ) -> list[Result]:
-        """Decode each text as one source."""
-        results = [Result([Candidate("", 0.0)]) for _ in texts]
-        filled = [index for index, text in enumerate(texts) if text]
-        rows, target = self.folder.source.encode([texts[index] for index in filled]), self.folder.target
-        gold = None if references is None else target.encode([references[index] for index in filled])
-        found = decode_rows(
-            self.network_for(decoding), rows, decoding, nbest=nbest, references=gold, keep_history=trace
-        )
-        for index, row, hypotheses in zip(filled, rows, found, strict=True):
-            notes = []
-            if len(row) > (limit := self.network.limits[0]):
-                notes.append(f"the input has {len(row):,} tokens, and only the first {limit:,} were read")
-            if hypotheses[0].capped:
-                notes.append(
-                    f"the output reached the length cap, and may be unfinished at {len(hypotheses[0].ids):,} tokens"
-                )
-            candidates = [
-                Candidate(
-                    target.decode(one.ids).strip(),
-                    one.score,
-                    one.ids,
-                    [list(zip((target.symbols[i] for i in ids), new, strict=True)) for ids, new in one.passes],
-                )
-                for one in hypotheses
-            ]
-            results[index] = Result(candidates, notes)
-        return results
+        request = Request(nbest=nbest, keep_history=trace)
+        if references is not None and any(texts):
+            rows = self.folder.target.encode([other for text, other in zip(texts, references, strict=True) if text])
+            request = replace(request, reference=padded(rows, self.network.device))
+        search = partial(self.ensemble.search_rows, decoding=decoding, request=request)
+        decode = partial(decode_whole, folder=self.folder, source_limit=self.ensemble.source_limit, search=search)
+        return decode_by_sentence(texts, self.folder, decode) if references is None else decode(texts)
 
 
-def _cleaned(texts: Iterable[str]) -> Iterator[str]:
-    if isinstance(texts, str):
-        raise InputError("pass a list of texts, not one string")
-    for index, text in enumerate(texts):
-        if not isinstance(text, str):
-            raise InputError(f"text {index} must be a string, not {type(text).__name__}")
-        if len(text) > MAX_LINE_BYTES:
-            raise InputError(f"text {index} is longer than {MAX_LINE_BYTES:,} characters; split it")
-        yield clean(text, f"text {index}")
+def open_ensemble(
+    paths: Sequence[FolderPath], reranker: FolderPath | None, folder: Folder, device: str | None
+) -> Ensemble:
+    """Open the networks of model folders, which must all have the direction and the dictionaries of `folder`."""
+
+    def open_network(path: FolderPath) -> Transformer:
+        weights = _weights_in(path)
+        return load_network(read_checkpoint(weights), folder, weights).to(choose_device(device))
+
+    networks = [open_network(path) for path in paths]
+    return Ensemble(networks, reranker=None if reranker is None else open_network(reranker), long_lived=True)
+
+
+def _weights_in(path: FolderPath) -> Path:
+    if not Path(path, SETTINGS_FILE).is_file():
+        raise InputError(f"{path} is not a model folder; make one with mocamp export or mocamp import")
+    return Path(path, WEIGHTS_FILE)

@@ -1,17 +1,12 @@
 """Decode a translator's paragraphs sentence by sentence, and give one result for each paragraph."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from mocamp.api.documents import join_translations, split_paragraph
+from mocamp.api.results import Candidate, Result
 from mocamp.formats.folder import Folder
-
-if TYPE_CHECKING:
-    from mocamp.api.model import Candidate, Result
 
 Pass = list[tuple[str, bool]]  # each piece, and whether this pass predicted it
 

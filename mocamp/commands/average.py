@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from mocamp.commands.helpers.flags import add_out_flags
-from mocamp.decoding import check_range
 from mocamp.errors import InputError
 from mocamp.formats.agreement import check_dictionaries, check_direction
 from mocamp.formats.atomic import new_file
+from mocamp.settings import check_range
 
 logger = logging.getLogger(__name__)
 

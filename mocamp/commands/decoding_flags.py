@@ -1,35 +1,26 @@
-"""The decoding flags of `generate` and `distill`."""
+"""The decoding flags of `generate` and `distill`. They derive from `Decoding`."""
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 from typing import Any
 
-SETTINGS = (
-    "passes",
-    "lengths",
-    "beam",
-    "length_penalty",
-    "no_repeat_ngram",
-    "min_len",
-    "max_len_a",
-    "max_len_b",
-    "fast",
-)
+from mocamp.decoding import SETTINGS
+from mocamp.settings import flag
 
 
 def add_decoding_flags(parser: ArgumentParser) -> None:
-    """Add a flag for each decoding setting."""
+    """Add a flag for each decoding setting, and those that name more models."""
     group = parser.add_argument_group("decoding", "The defaults are the model's.")
-    group.add_argument("--passes", type=int, metavar="T", help="a CMLM's passes")
-    group.add_argument("--lengths", type=int, metavar="L", help="a CMLM's length beam")
-    group.add_argument("--beam", type=int, metavar="K", help="an autoregressive model's beam")
-    group.add_argument("--length-penalty", type=float, metavar="X", help="beam search divides by length to this power")
-    group.add_argument("--no-repeat-ngram", type=int, metavar="N", help="beam search repeats no n-gram of this size")
-    group.add_argument("--min-len", type=int, metavar="N", help="the fewest tokens in an output")
-    group.add_argument("--max-len-a", type=float, metavar="A", help="the most tokens are A * source length + B")
-    group.add_argument("--max-len-b", type=int, metavar="B")
-    group.add_argument("--fast", action="store_true", default=None, help="a CMLM trades a little exactness for speed")
+    for name, one in SETTINGS.items():
+        if one.has_flag and one.kind is bool:
+            group.add_argument(flag(name), action="store_true", default=None, help=one.help)
+        elif one.has_flag:
+            group.add_argument(flag(name), type=one.kind, metavar="N" if one.kind is int else "X", help=one.help)
+    more: dict[str, Any] = {"type": Path, "metavar": "MODEL"}
+    group.add_argument("--ensemble", nargs="+", action="extend", default=[], help="decode with these too", **more)
+    group.add_argument("--reranker", help="an autoregressive model that chooses among the candidates", **more)
 
 
 def decoding_changes(args: Namespace) -> dict[str, Any]:
     """Collect the settings that the user gave, under the Python API's names."""
-    return {name: getattr(args, name) for name in SETTINGS if getattr(args, name) is not None}
+    return {name: getattr(args, name) for name in SETTINGS if getattr(args, name, None) is not None}

@@ -13,7 +13,7 @@ import re
 import shutil
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from itertools import chain
 from pathlib import Path
@@ -37,6 +37,8 @@ from mocamp.formats.tokenizers import cut
 from mocamp.symbols import EOS
 
 if TYPE_CHECKING:
+    from mocamp.decoding import Decoding
+    from mocamp.families.ensemble import Ensemble
     from mocamp.formats.binarized import Binarized
 
 logger = logging.getLogger(__name__)
@@ -58,6 +60,7 @@ def add_flags(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     options = {name: getattr(args, name) for name in ("extra", "extra_field", "shard", "device", "overwrite")}
+    options.update(ensemble=args.ensemble, reranker=args.reranker)
     distill(args.data, args.teacher, args.out, settings=decoding_changes(args), **options)
 
 
@@ -74,6 +77,8 @@ def distill(
     teacher: Path,
     out: Path,
     *,
+    ensemble: Sequence[Path] = (),
+    reranker: Path | None = None,
     extra: Path | None = None,
     extra_field: Field = SOURCE_FIELD,
     shard: tuple[int, int] = (1, 1),
@@ -85,21 +90,19 @@ def distill(
 
     `extra` holds more sources as raw text. `shard` is (I, N), counted from 1.
     """
-    from mocamp.api.batching import choose_device, decode_rows, settle
     from mocamp.formats.binarized import Binarized
-    from mocamp.formats.trained import open_trained
-    from mocamp.nn.tuned import tuned
 
-    check_not_an_input(out, [data, teacher, extra])
+    others = [*ensemble, *filter(None, [reranker])]
+    check_not_an_input(out, [data, teacher, *others, extra])
     check_free(out, overwrite, data_files(out))
     folder = Folder.open(data)
-    _, network, taught = open_trained(teacher, data)
-    check_direction(f"the teacher {teacher}", taught.languages, str(data), folder.languages)
-    decoding = settle(network, taught.default_decoding(), settings or {})
+    teachers, decoding = _open_teachers([teacher, *ensemble], reranker, folder, device)
+    decoding = teachers.family.apply_changes(decoding, settings or {})
     prefix = folder.binarized("train", folder.source_lang)
     sources = Binarized(prefix)
-    weights = teacher / WEIGHTS_FILE if teacher.is_dir() else teacher
-    record = {"teacher": _digest(weights), "sources": _digest(Path(f"{prefix}.bin")), **asdict(decoding)}
+    record = {"teacher": _digest(teacher), "sources": _digest(Path(f"{prefix}.bin")), **asdict(decoding)}
+    if others:
+        record.update(others=[_digest(path) for path in others], reranks=reranker is not None)
     if extra is not None:
         extra_field = replace(extra_field, language=folder.source_lang)
         _check_extra(extra, extra_field, folder)
@@ -112,7 +115,10 @@ def distill(
     if extra is not None:
         prefix = work / "sources" / prefix.name
         _write_all_sources(
-            sources, _encode_extra(extra, extra_field, folder, network.limits[0]), prefix, len(folder.source.symbols)
+            sources,
+            _encode_extra(extra, extra_field, folder, teachers.source_limit),
+            prefix,
+            len(folder.source.symbols),
         )
         sources = Binarized(prefix)
     size = max(PART_TOKENS * len(sources) // len(sources.tokens), 1)
@@ -121,12 +127,13 @@ def distill(
         for start in range(0, len(sources), size)
     }
     mine = list(parts)[shard[0] - 1 :: shard[1]]
-    network = tuned(network.to(choose_device(device)), narrow=decoding.fast)
     done, total = (sum(len(parts[p]) for p in paths) for paths in (filter(Path.exists, mine), mine))
     with tqdm(total=total, initial=done, unit="line", mininterval=0.1 if sys.stderr.isatty() else 60) as progress:
         for path in mine:
             if not path.exists():
-                found = decode_rows(network, [sources[row] for row in parts[path]], decoding)
+                found = teachers.search_rows(
+                    [cut(sources[row], teachers.source_limit) for row in parts[path]], decoding
+                )
                 with new_file(path, overwrite=True) as scratch:
                     scratch.write_text(json.dumps([[best.ids, best.capped] for (best,) in found]), encoding="utf-8")
                 progress.update(len(found))
@@ -151,10 +158,28 @@ def _check_extra(extra: Path, field: Field, folder: Folder) -> None:
         raise InputError(f"{extra} has no text; check --extra")
 
 
+def _open_teachers(
+    paths: Sequence[Path], reranker: Path | None, folder: Folder, device: str | None
+) -> tuple[Ensemble, Decoding]:
+    """Open checkpoints or model folders that suit the data, and give the decoding settings of the first."""
+    from mocamp.api.device import choose_device
+    from mocamp.families.ensemble import Ensemble
+    from mocamp.formats.trained import open_trained
+
+    networks, stored_settings = [], []
+    for path in [*paths, *filter(None, [reranker])]:
+        _, network, taught = open_trained(path, folder.path)
+        check_direction(f"the teacher {path}", taught.languages, str(folder.path), folder.languages)
+        networks.append(network.to(choose_device(device)))
+        stored_settings.append(taught.decoding)
+    teachers = Ensemble(networks[: len(paths)], reranker=networks[-1] if reranker else None)
+    return teachers, teachers.family.default_decoding(stored_settings[0])
+
+
 def _digest(path: Path) -> str:
     """Hash a file's contents."""
     digest = hashlib.sha256()
-    with open(path, "rb") as file:
+    with open(path / WEIGHTS_FILE if path.is_dir() else path, "rb") as file:
         while block := file.read(2**20):
             digest.update(block)
     return digest.hexdigest()

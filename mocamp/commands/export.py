@@ -23,7 +23,12 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("checkpoint", type=Path, metavar="CKPT", help="a checkpoint or a model folder")
     parser.add_argument("--data", type=Path, metavar="DATA", help="the folder that the checkpoint was trained on")
     add_out_flags(parser, "MODEL")
-    parser.add_argument("--format", choices=("mocamp", "hf"), default="mocamp", help="hf: a BART for Transformers")
+    parser.add_argument(
+        "--format",
+        choices=("mocamp", "hf", "onnx"),
+        default="mocamp",
+        help="hf: a BART for Transformers; onnx: an alignment model for ONNX Runtime",
+    )
     group = parser.add_mutually_exclusive_group()
     group.add_argument("--sentencepiece-model", type=Path, metavar="FILE", help="for data from fairseq-preprocess")
     group.add_argument("--bpe-codes", type=Path, metavar="FILE", help="the same, with subword-nmt's codes")
@@ -39,7 +44,7 @@ def run(args: Namespace) -> None:
 
         export_bart(args.checkpoint, args.data, args.out, overwrite=args.overwrite)
     else:
-        export(args.checkpoint, args.data, args.out, overwrite=args.overwrite, **tokenizer)
+        export(args.checkpoint, args.data, args.out, onnx=args.format == "onnx", overwrite=args.overwrite, **tokenizer)
 
 
 def export(
@@ -50,11 +55,12 @@ def export(
     sentencepiece_model: Path | None = None,
     bpe_codes: Path | None = None,
     moses: bool = False,
+    onnx: bool = False,
     overwrite: bool = False,
 ) -> None:
-    """Write a model folder. Data from `fairseq-preprocess` needs the tokenizer that made it."""
+    """Write a model folder, or one for ONNX Runtime. Data from `fairseq-preprocess` needs its tokenizer."""
     from mocamp.formats.checkpoint import section
-    from mocamp.formats.trained import open_trained, write_model
+    from mocamp.formats.trained import learn_missing_facts, open_trained, write_model, write_onnx
 
     inputs = [checkpoint, data, sentencepiece_model, bpe_codes]
     with new_folder(out, model_files(out), overwrite=overwrite, inputs=inputs) as scratch:
@@ -66,7 +72,11 @@ def export(
         elif bpe_codes is not None:
             folder = replace(folder, tokenizer=SubwordNmt.kind, tokenizer_path=bpe_codes, moses=moses)
         _check_tokenizer(folder)
-        write_model(scratch, section(state, "model"), network, folder)
+        learn_missing_facts(network, state, folder)
+        if onnx:
+            write_onnx(scratch, network, folder)
+        else:
+            write_model(scratch, section(state, "model"), network, folder)
     logger.info(f"wrote {out}")
 
 

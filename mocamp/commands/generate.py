@@ -26,7 +26,7 @@ from mocamp.formats.streams import is_stream, label
 from mocamp.formats.text import one_line, read_texts
 
 if TYPE_CHECKING:
-    from mocamp.api.model import Result
+    from mocamp.api.results import Result
 
 logger = logging.getLogger(__name__)
 
@@ -38,21 +38,22 @@ def add_flags(parser: ArgumentParser) -> None:
     add_overwrite_flag(parser)
     add_field_flags(parser, "--", "source")
     parser.add_argument("--nbest", type=int, metavar="N", help="write N candidates with scores, as JSON Lines")
-    parser.add_argument("--trace", action="store_true", help="show a CMLM's passes on standard error")
+    parser.add_argument("--trace", action="store_true", help="show a parallel model's passes on standard error")
     add_device_flag(parser)
     add_decoding_flags(parser)
 
 
 def run(args: Namespace) -> None:
-    options = {name: getattr(args, name) for name in ("field", "nbest", "trace", "device", "overwrite")}
-    generate(args.model, args.input, args.output, settings=decoding_changes(args), **options)
+    options = {name: getattr(args, name) for name in ("field", "nbest", "trace", "device", "overwrite", "reranker")}
+    generate([args.model, *args.ensemble], args.input, args.output, settings=decoding_changes(args), **options)
 
 
 def generate(
-    model_path: Path,
+    models: list[Path],
     source: Path,
     output: Path,
     *,
+    reranker: Path | None,
     field: Field,
     nbest: int | None,
     trace: bool,
@@ -63,9 +64,10 @@ def generate(
     """Write a line for each text of `source`: its output, or with `nbest` a JSON object. A trace goes to stderr."""
     from mocamp.api.model import Model
 
-    inputs = [source, *(model_path / name for name in model_files(model_path))]
+    folders = [*models, *filter(None, [reranker])]
+    inputs = [source, *(folder / name for folder in folders for name in model_files(folder))]
     with open_output(output, overwrite=overwrite, inputs=inputs) as out:
-        model = Model.open(model_path, device=device)
+        model = Model.open(*models, reranker=reranker, device=device)
         _warn_if_already_translated(source, model.folder)
         field = replace(field, language=model.folder.source_lang)
         # A file is read through once first, so that a bad line is found before the slow part.

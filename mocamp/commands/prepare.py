@@ -11,7 +11,6 @@ from pathlib import Path
 from mocamp.api.windows import windows
 from mocamp.commands.helpers.flags import add_field_flags, add_out_flags
 from mocamp.commands.helpers.vocabulary import train_sentencepiece
-from mocamp.decoding import check_range
 from mocamp.errors import InputError
 from mocamp.formats.agreement import Languages, check_direction, check_not_reversed, is_reversed
 from mocamp.formats.atomic import new_folder
@@ -22,6 +21,7 @@ from mocamp.formats.ownership import SPLITS, data_files
 from mocamp.formats.readers.base import Field
 from mocamp.formats.text import named_languages, read_pairs
 from mocamp.formats.tokenizers import SentencePiece, cut, open_sentencepiece, sentencepiece_symbols
+from mocamp.settings import check_range
 from mocamp.symbols import SPECIAL_SYMBOLS
 
 logger = logging.getLogger(__name__)

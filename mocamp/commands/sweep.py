@@ -10,7 +10,7 @@ from argparse import ArgumentParser, Namespace
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +21,7 @@ from mocamp.commands.helpers.plots import draw
 from mocamp.commands.score import corpus_scores
 from mocamp.decoding import Decoding
 from mocamp.errors import InputError
-from mocamp.formats.agreement import check_direction, check_not_reversed
+from mocamp.formats.agreement import check_not_reversed
 from mocamp.formats.atomic import new_folder
 from mocamp.formats.folder import Folder
 from mocamp.formats.readers.base import Field
@@ -29,13 +29,15 @@ from mocamp.formats.text import named_languages, one_line, read_pairs
 from mocamp.metrics import build_metric
 
 if TYPE_CHECKING:
-    from mocamp.api.model import Model, Result
+    from mocamp.api.model import Model
+    from mocamp.api.results import Result
 
 logger = logging.getLogger(__name__)
 
 Table = list[dict[str, Any]]
 TABLES = ("quality_speed", "repetition", "target_length", "length_beam")
 FILES = tuple(f"{name}.{suffix}" for name in TABLES for suffix in ("csv", "png"))
+SWEPT = {"passes": (1, 2, 4, 6, 10), "lengths": (1, 2, 3, 5), "beam": (1, 2, 5)}  # with their default values
 TOLERANCE = 0.3  # the score that a recommendation may give up for speed
 
 
@@ -62,11 +64,10 @@ class Bench:
         self.metric = build_metric(metric, self.references)
 
     def run(self, model: Model, decoding: Decoding, *, gold: bool = False) -> Run:
-        from mocamp.api.batching import candidate_count
-
+        """Decode and score the test set. With `gold`, decode it at the references' lengths."""
         model.decode(self.sources[:4], decoding)  # warm up
         started = time.perf_counter()
-        nbest = candidate_count(model.network, decoding) if model.is_cmlm else 1
+        nbest = decoding.lengths if _has(model, "lengths") else 1  # the whole length beam, for its table
         results = model.decode(self.sources, decoding, nbest=nbest, references=self.references if gold else None)
         speed = len(results) / (time.perf_counter() - started)
         rows = [
@@ -86,7 +87,7 @@ def add_flags(parser: ArgumentParser) -> None:
     add_field_flags(parser, "--source-", "source")
     add_field_flags(parser, "--ref-", "target")
     add_out_flags(parser, "DIR")
-    parser.add_argument("--against", type=Path, metavar="MODEL", help="an autoregressive model to set beside the CMLM")
+    parser.add_argument("--against", type=Path, metavar="MODEL", help="an autoregressive model to set beside it")
     parser.add_argument("--passes", type=int, nargs="+", action="extend", metavar="T", help="(default: 1 2 4 6 10)")
     parser.add_argument("--lengths", type=int, nargs="+", action="extend", metavar="L", help="(default: 1 2 3 5)")
     parser.add_argument("--beams", type=int, nargs="+", action="extend", metavar="K", help="(default: 1 2 5)")
@@ -122,18 +123,13 @@ def sweep(
         model = Model.open(model_path, device=device)
         bench = Bench(source, reference, metric, fields, model.folder)
         rival = against and Model.open(against, device=device)
-        if rival and (rival.is_cmlm or not model.is_cmlm):
-            raise InputError("--against sets an autoregressive model beside a CMLM; give the CMLM first")
+        if rival and (not _has(rival, "beam") or _has(model, "beam")):
+            raise InputError(
+                "--against sets an autoregressive model beside a parallel one; give the parallel one first"
+            )
+        plans = _plans(model, {"lengths": lengths, "passes": passes, "beam": None if rival else beams})
         if rival:
-            check_direction(str(against), rival.folder.languages, str(model_path), model.folder.languages)
-        plans = []
-        if model.is_cmlm or passes or lengths:
-            grid = [
-                (t, n) for n in sorted(set(lengths or (1, 2, 3, 5))) for t in sorted(set(passes or (1, 2, 4, 6, 10)))
-            ]
-            plans += [(model, model.decoding(passes=t, lengths=n)) for t, n in grid]
-        if rival or not model.is_cmlm or beams:
-            plans += [(rival or model, (rival or model).decoding(beam=k)) for k in sorted(set(beams or (1, 2, 5)))]
+            plans += _plans(rival, {"beam": beams})
         runs = [(owner, bench.run(owner, decoding)) for owner, decoding in tqdm(plans, unit="setting", disable=None)]
 
         own, name = [run for owner, run in runs if owner is model], bench.metric.name
@@ -146,8 +142,10 @@ def sweep(
             ],
             "target_length": _by_target_length(bench, model, runs),
         }
-        if model.is_cmlm:
-            tables.update(_mask_predict_tables(bench, model, own))
+        if _has(model, "passes"):
+            tables["repetition"] = _repetition(bench, own)
+        if _has(model, "lengths"):
+            tables["length_beam"] = _length_beam(bench, model, own)
         for title, table in tables.items():
             with open(scratch / f"{title}.csv", "w", encoding="utf-8", newline="") as file:
                 writer = csv.DictWriter(file, table[0])
@@ -160,21 +158,30 @@ def sweep(
     return "\n\n".join([*(_format(title, table) for title, table in tables.items()), advice])
 
 
+def _has(model: Model, setting: str) -> bool:
+    return setting in model.family.decoding_settings
+
+
+def _plans(model: Model, given: dict[str, Sequence[int] | None]) -> list[tuple[Model, Decoding]]:
+    """List every combination of the settings that were given, and of the others that the model has."""
+    grid = {name: sorted(set(values or SWEPT[name])) for name, values in given.items() if values or _has(model, name)}
+    settings: list[dict[str, Any]] = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+    return [(model, model.decoding(**one)) for one in settings]
+
+
 def _setting(model: Model, decoding: Decoding) -> dict[str, Any]:
-    used = ("passes", "lengths") if model.is_cmlm else ("beam",)
-    return {name: getattr(decoding, name) if name in used else "" for name in ("passes", "lengths", "beam")}
+    """Give a table's first cells, which are empty for the settings that the model does not have."""
+    return {name: getattr(decoding, name) if _has(model, name) else "" for name in SWEPT}
 
 
 def _by_target_length(bench: Bench, model: Model, runs: Sequence[tuple[Model, Run]]) -> Table:
-    """Quartiles of the references' tokens, for each number of passes at the widest beam."""
-    from mocamp.api.batching import candidate_count
-
+    """Score each quartile of the references' lengths, for each number of passes at the widest beam."""
     sizes = [len(ids) - 1 for ids in model.folder.target.encode(bench.references)]
     edges = sorted({*(int(edge) for edge in statistics.quantiles(sizes * 2, method="inclusive")), max(sizes)})
-    widest = {owner: candidate_count(owner.network, run.decoding) for owner, run in runs}
+    widest = {owner: owner.family.width(run.decoding) for owner, run in runs}
     table = []
     for owner, run in runs:
-        if candidate_count(owner.network, run.decoding) == widest[owner]:
+        if owner.family.width(run.decoding) == widest[owner]:
             for bucket, edge in enumerate(edges):
                 rows = [row for row, size in zip(run.rows, sizes, strict=True) if bisect_left(edges, size) == bucket]
                 if rows:
@@ -184,11 +191,25 @@ def _by_target_length(bench: Bench, model: Model, runs: Sequence[tuple[Model, Ru
 
 
 def repeated_percent(rows: Sequence[Sequence[int]]) -> float:
-    """The share of tokens that equal the one before."""
+    """Compute the share of tokens that equal the one before."""
     return round(100 * sum(a == b for row in rows for a, b in pairwise(row)) / max(sum(map(len, rows)), 1), 2)
 
 
-def _mask_predict_tables(bench: Bench, model: Model, runs: Sequence[Run]) -> dict[str, Table]:
+def _repetition(bench: Bench, runs: Sequence[Run]) -> Table:
+    """Count the repeated tokens after each number of passes, at the widest length beam."""
+    return [
+        {
+            "passes": run.decoding.passes,
+            bench.metric.name: run.score,
+            "repeated_tokens_percent": repeated_percent([result.candidates[0].ids for result in run.results]),
+        }
+        for run in runs
+        if run.decoding.lengths == runs[-1].decoding.lengths
+    ]
+
+
+def _length_beam(bench: Bench, model: Model, runs: Sequence[Run]) -> Table:
+    """Score each length beam at the most passes, and then the references' own lengths."""
     name, fullest = bench.metric.name, runs[-1].decoding
     gold = [len(ids) - 1 for ids in model.folder.target.encode(bench.references)]
 
@@ -197,21 +218,8 @@ def _mask_predict_tables(bench: Bench, model: Model, runs: Sequence[Run]) -> dic
         hits = sum(size in (len(one.ids) for one in result.candidates) for result, size in pairs)
         return {"lengths": label, name: run.score, "gold_length_in_beam_percent": round(100 * hits / len(gold), 1)}
 
-    return {
-        "repetition": [
-            {
-                "passes": run.decoding.passes,
-                name: run.score,
-                "repeated_tokens_percent": repeated_percent([result.candidates[0].ids for result in run.results]),
-            }
-            for run in runs
-            if run.decoding.lengths == fullest.lengths
-        ],
-        "length_beam": [
-            *(beam_row(run.decoding.lengths, run) for run in runs if run.decoding.passes == fullest.passes),
-            beam_row("gold", bench.run(model, fullest, gold=True)),
-        ],
-    }
+    rows = [beam_row(run.decoding.lengths, run) for run in runs if run.decoding.passes == fullest.passes]
+    return [*rows, beam_row("gold", bench.run(model, fullest, gold=True))]
 
 
 def _format(title: str, table: Table) -> str:

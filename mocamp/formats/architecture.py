@@ -1,15 +1,14 @@
 """fairseq's model arguments, read as a network."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
-from mocamp.decoding import check_range
 from mocamp.errors import InputError
-from mocamp.families.cmlm.network import Cmlm, StockCmlm
+from mocamp.families.base import Family
+from mocamp.families.registry import family_named_by
 from mocamp.nn.config import StackConfig, TransformerConfig
 from mocamp.nn.primitives import ACTIVATIONS
-from mocamp.nn.transformer import Transformer
+from mocamp.settings import check_range, declared, flag
 
 Arguments = Mapping[str, Any]
 
@@ -21,8 +20,7 @@ STRUCTURE = (
     *("share_all_embeddings", "share_decoder_input_output_embed", "max_source_positions", "max_target_positions"),
 )
 DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
-LENGTH_SCORE = "cmlm_length_score"
-SETTINGS = (*DROPOUTS, LENGTH_SCORE)  # what a model carries, and a later run may change
+DEPTHS = ("encoder_layers", "decoder_layers")
 UNSUPPORTED = (
     *("adaptive_input", "adaptive_softmax_cutoff", "base_layers", "cross_self_attention", "merge_src_tgt_embed"),
     *("no_cross_attention", "no_token_positional_embeddings", "offload_activations", "quant_noise_pq"),
@@ -34,30 +32,24 @@ UNSUPPORTED = (
         for name in ("embed_path", "layerdrop", "layers_to_keep", "xformers_att_config")
     ),
 )
-_CLASSES: dict[str, type[Transformer]] = {
-    "cmlm_(tiny|small|base|big)": Cmlm,
-    "cmlm_transformer.*": StockCmlm,
-    "transformer(_(tiny|iwslt_de_en|wmt_en_de(_big.*)?|vaswani_.*))?|bart_(base|large)": Transformer,
-}
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def architecture_name(arguments: Arguments) -> str:
     return str(arguments.get("arch") or arguments.get("_name"))
 
 
-def network_class(arguments: Arguments) -> type[Transformer]:
-    arch = architecture_name(arguments)
-    for pattern, cls in _CLASSES.items():
-        if re.fullmatch(pattern, arch):
-            return cls
-    raise InputError(f"the architecture {arch} is not supported; mocamp runs cmlm, transformer and bart models")
+def family_in(arguments: Arguments) -> Family:
+    """Find the family of the model that the arguments describe."""
+    return family_named_by(architecture_name(arguments))
+
+
+def carried_settings(family: Family) -> list[str]:
+    """List the arguments that a model of this family carries with it, and that a later run may change."""
+    return [*DROPOUTS, *(str(one.fairseq) for one in declared(family.options_class).values())]
 
 
 def network_config(arguments: Arguments, source_vocabulary: int, target_vocabulary: int) -> TransformerConfig:
+    """Check the arguments, and describe the network that they ask for."""
     for name in UNSUPPORTED:
         if arguments.get(name):
             raise InputError(f"{flag(name)} is not supported by mocamp's Transformer; train without it")
@@ -68,14 +60,22 @@ def network_config(arguments: Arguments, source_vocabulary: int, target_vocabula
     share_all = bool(arguments.get("share_all_embeddings"))
     if share_all and (encoder.width, encoder.vocabulary) != (decoder.width, decoder.vocabulary):
         raise InputError("--share-all-embeddings needs a joined dictionary and equal encoder and decoder widths")
-    check_range(flag(LENGTH_SCORE), length_score := arguments.get(LENGTH_SCORE) or 0.0, 0.0, 100.0)
     return TransformerConfig(
         encoder=encoder,
         decoder=decoder,
         share_input_embeddings=share_all,
         share_output_embeddings=share_all or bool(arguments.get("share_decoder_input_output_embed")),
-        length_score=length_score,
+        options=_options(arguments, family_in(arguments)),
     )
+
+
+def _options(arguments: Arguments, family: Family) -> Any:
+    given = {}
+    for name, one in declared(family.options_class).items():
+        if (value := arguments.get(str(one.fairseq))) is not None:
+            one.check(value, flag(str(one.fairseq)))
+            given[name] = value
+    return family.options_class(**given)
 
 
 def _stack(arguments: Arguments, side: str, vocabulary: int) -> StackConfig:
@@ -104,7 +104,7 @@ def _stack(arguments: Arguments, side: str, vocabulary: int) -> StackConfig:
         max_positions=positions,
         pre_norm=pre_norm,
         final_norm=pre_norm and not arguments.get(f"no_{side}_final_norm"),
-        learned_positions=bool(arguments.get(f"{side}_learned_pos")),
+        positions="learned" if arguments.get(f"{side}_learned_pos") else "sinusoidal",
         scale_embedding=not arguments.get("no_scale_embedding"),
         normalize_embedding=bool(arguments.get("layernorm_embedding")),
         activation=activation,

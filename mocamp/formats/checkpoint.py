@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 
 from mocamp.errors import InputError
-from mocamp.families.cmlm.network import Cmlm, StockCmlm
-from mocamp.formats.architecture import SETTINGS, STRUCTURE, architecture_name, network_class, network_config
+from mocamp.formats.agreement import check_dictionaries, check_direction, is_reversed
+from mocamp.formats.architecture import STRUCTURE, architecture_name, carried_settings, family_in, network_config
 from mocamp.formats.folder import Folder
+from mocamp.nn.facts import fact_keys
 from mocamp.nn.transformer import Transformer
 
 Checkpoint = dict[str, Any]
@@ -23,34 +24,29 @@ Checkpoint = dict[str, Any]
 FINGERPRINTS = "dictionary_fingerprints"
 # fairseq 0.12.2 saved duplicates for a fused encoder, and a placeholder for each sinusoidal table.
 _STRAY = re.compile(r"encoder\.layers\.\d+\.(in_proj|out_proj|fc1|fc2)_(weight|bias)|.*\._float_tensor")
-_TASKS: dict[type[Transformer], tuple[str, str]] = {
-    Cmlm: ("cmlm", "cmlm"),
-    StockCmlm: ("translation_lev", "nat_loss"),
-    Transformer: ("translation", "cross_entropy"),
-}
 
 
-def allow_fairseq_types() -> None:
-    """Let torch's restricted loader read the plain data in a checkpoint: arguments, and `--eval-bleu`'s counts."""
+def plain_types() -> list[Any]:
+    """List the plain data in a checkpoint that torch's safe loader does not know: arguments, and BLEU's counts."""
     makers: tuple[Any, ...] = (np.zeros(1).__reduce__()[0], np.float64(0).__reduce__()[0])
-    torch.serialization.add_safe_globals(
-        [
-            argparse.Namespace,
-            np.ndarray,
-            np.dtype,
-            *(type(np.dtype(name)) for name in ("int32", "int64", "float32", "float64")),
-            *((maker, f"numpy.{core}.multiarray.{maker.__name__}") for maker in makers for core in ("core", "_core")),
-        ]
-    )
+    return [
+        argparse.Namespace,
+        np.ndarray,
+        np.dtype,
+        *(type(np.dtype(name)) for name in ("int32", "int64", "float32", "float64")),
+        *((maker, f"numpy.{core}.multiarray.{maker.__name__}") for maker in makers for core in ("core", "_core")),
+    ]
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    """Tensors stay on disk until they are used."""
+    """Open a checkpoint. Its tensors stay on disk until they are used."""
     if not path.is_file():
         raise InputError(f"there is no checkpoint at {path}; check the path")
-    allow_fairseq_types()
+    known_types = torch.serialization.get_safe_globals()  # leaving the block below forgets all that it was given
+    unknown_types = [one for one in plain_types() if one not in known_types]
     try:
-        state = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        with torch.serialization.safe_globals(unknown_types):
+            state = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except Exception as error:  # a damaged file can fail anywhere in the loader
         if isinstance(error, pickle.UnpicklingError) and (found := re.search(r"GLOBAL (\S+)", str(error))):
             raise InputError(f"{path} is refused: it asks to load {found[1]}, which could run code") from None
@@ -61,7 +57,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def flatten(config: Any) -> dict[str, Any]:
-    """A namespace, or nested settings such as `encoder.layers`, under their command-line names."""
+    """List a namespace, or nested settings such as `encoder.layers`, under their command-line names."""
     flat: dict[str, Any] = {}
     for key, value in (vars(config) if isinstance(config, argparse.Namespace) else config or {}).items():
         if isinstance(value, Mapping):
@@ -72,8 +68,14 @@ def flatten(config: Any) -> dict[str, Any]:
 
 
 def section(state: Checkpoint, name: str) -> dict[str, Any]:
-    """The arguments of the checkpoint's `model` or `task`."""
+    """Give the arguments of the checkpoint's `model` or `task`."""
     return flatten(state.get("args") or (state.get("cfg") or {}).get(name))
+
+
+def set_arguments(state: Checkpoint, name: str, changes: Mapping[str, Any]) -> None:
+    """Change arguments of the checkpoint's `model` or `task`."""
+    stored = state.get("args") or state["cfg"][name]
+    (vars(stored) if isinstance(stored, argparse.Namespace) else stored).update(changes)
 
 
 def load_weights(network: Transformer, weights: Mapping[str, Tensor], fingerprints: Tensor, name: str) -> None:
@@ -87,6 +89,8 @@ def load_weights(network: Transformer, weights: Mapping[str, Tensor], fingerprin
         raise InputError(f"{name} was trained with another dictionary; use the data folder that it was trained on")
     if FINGERPRINTS in own:
         weights[FINGERPRINTS] = fingerprints
+    for key in fact_keys(network):
+        weights.setdefault(key, own[key])
     for key in sorted(own.keys() | weights.keys()):
         if key not in own or key not in weights or own[key].shape != weights[key].shape:
             raise InputError(f"{name} does not fit this architecture at {key}; use the flags that it was trained with")
@@ -94,18 +98,28 @@ def load_weights(network: Transformer, weights: Mapping[str, Tensor], fingerprin
 
 
 def load_network(state: Checkpoint, folder: Folder, path: Path) -> Transformer:
-    """The checkpoint's network for the folder's dictionaries, ready to decode."""
-    folder.check_dictionaries(state, path)
+    """Build the checkpoint's network for the folder's dictionaries, ready to decode."""
+    check_belongs(state, path, folder)
     arguments = section(state, "model")
-    network = network_class(arguments)(
-        network_config(arguments, len(folder.source.symbols), len(folder.target.symbols))
-    )
+    config = network_config(arguments, len(folder.source.symbols), len(folder.target.symbols))
+    network = family_in(arguments).network_class(config)
     load_weights(network, state["model"], torch.tensor(folder.fingerprints), str(path))
     return network.requires_grad_(False).eval()
 
 
+def check_belongs(state: Checkpoint, path: Path, folder: Folder) -> None:
+    """Refuse a checkpoint whose direction or dictionaries are not the folder's."""
+    task, home = section(state, "task"), Folder.beside(path)
+    trained = home.languages if home else (task.get("source_lang"), task.get("target_lang"))
+    if is_reversed(trained, folder.languages):  # other languages may be meant, as in transfer learning
+        check_direction(str(path), trained, str(folder.path), folder.languages)
+    recorded = (state.get("task_state") or {}).get("fingerprints")
+    for fingerprints in (recorded, home.fingerprints if home and home.path != folder.path else None):
+        check_dictionaries(str(path), fingerprints, str(folder.path), folder.fingerprints)
+
+
 def weights_only(state: Checkpoint) -> Checkpoint:
-    """The checkpoint without optimizer, shadow or meters. fairseq still decodes and fine-tunes it."""
+    """Copy a checkpoint without optimizer, shadow or meters. fairseq still decodes and fine-tunes it."""
     return {
         "args": state.get("args"),
         "cfg": state.get("cfg"),
@@ -117,17 +131,17 @@ def weights_only(state: Checkpoint) -> Checkpoint:
 
 
 def portable(arguments: Mapping[str, Any], network: Transformer, folder: Folder) -> Checkpoint:
-    """A checkpoint for sharing: the architecture and the weights, and nothing of the run that made them.
-
-    Stock architectures name a stock task, so that fairseq opens them without this plugin.
-    """
-    task, criterion = _TASKS[network_class(arguments)]
-    kept = {name: arguments[name] for name in (*STRUCTURE, *SETTINGS) if arguments.get(name) is not None}
+    """Make a checkpoint for sharing: the architecture and the weights, and nothing of the run that made them."""
+    family = family_in(arguments)
+    task, criterion = family.stored_task()
+    kept = {
+        name: arguments[name] for name in (*STRUCTURE, *carried_settings(family)) if arguments.get(name) is not None
+    }
     kept.update(
         task=task, criterion=criterion, data=".", source_lang=folder.source_lang, target_lang=folder.target_lang
     )
     weights = dict(network.state_dict())
-    if isinstance(network, Cmlm):
+    if not family.opens_in_stock_fairseq():
         weights[FINGERPRINTS] = torch.tensor(folder.fingerprints)
     args = argparse.Namespace(arch=architecture_name(arguments), **kept)
     return weights_only({"args": args, "model": weights, "task_state": {"fingerprints": folder.fingerprints}})

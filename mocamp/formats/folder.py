@@ -3,13 +3,12 @@
 import json
 import re
 import shutil
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from mocamp.decoding import Decoding
+from mocamp.decoding import Decoding, with_plain_names
 from mocamp.errors import InputError, first_line
 from mocamp.formats.dictionary import fingerprint, read_dictionary
 from mocamp.formats.languages import are_two_languages
@@ -33,10 +32,11 @@ class Folder:
     moses: bool = False
     split_sentences: bool | None = None  # None: see `splits_sentences`
     decoding: dict[str, Any] = field(default_factory=dict)
+    reversed: bool = False  # whether it was opened against the direction that its files are named for
 
     @classmethod
     def open(cls, path: Path, languages: tuple[str, str] | None = None) -> "Folder":
-        """A folder of ours, or one from `fairseq-preprocess`."""
+        """Open a folder of ours, or one from `fairseq-preprocess`."""
         if not path.is_dir():
             raise InputError(f"{path} is not a folder; check the path")
         if not (path / SETTINGS_FILE).exists():
@@ -46,19 +46,20 @@ class Folder:
             settings = json.loads((path / SETTINGS_FILE).read_text(encoding="utf-8-sig"))
             version = settings.pop("format")
             if version <= FORMAT:
-                folder = cls(path=path, tokenizer_path=None, **settings)
+                folder = cls(path=path, tokenizer_path=None, reversed=False, **settings)
                 folder._check()
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise InputError(f"{path / SETTINGS_FILE} is damaged ({first_line(error)}); mend or restore it") from None
         if version > FORMAT:
             raise InputError(f"{path} has format {version}, and this mocamp reads up to {FORMAT}; upgrade mocamp")
         if languages:
+            folder.reversed = languages != folder.languages and languages == folder.languages[::-1]
             folder.source_lang, folder.target_lang = languages
         return folder
 
     @classmethod
     def beside(cls, checkpoint: Path) -> "Folder | None":
-        """The model folder whose weights these are, if any."""
+        """Open the model folder whose weights these are, if any."""
         ours = checkpoint.name == WEIGHTS_FILE and (checkpoint.parent / SETTINGS_FILE).exists()
         return cls.open(checkpoint.parent) if ours else None
 
@@ -70,16 +71,6 @@ class Folder:
     def fingerprints(self) -> list[int]:
         return [fingerprint(self.source.symbols), fingerprint(self.target.symbols)]
 
-    def check_dictionaries(self, state: Mapping[str, Any], checkpoint: Path) -> None:
-        """Refuse a checkpoint whose task state, or whose model folder, shows other dictionaries."""
-        home, ours = self.beside(checkpoint), self.fingerprints
-        recorded = (state.get("task_state") or {}).get("fingerprints", ours)
-        if recorded != ours or (home and home.path != self.path and home.fingerprints != ours):
-            raise InputError(
-                f"{checkpoint} was trained with another dictionary than that of {self.path}; "
-                "use its own data, or prepare with --tokenizer-from"
-            )
-
     def _check(self) -> None:
         if self.tokenizer not in TOKENIZERS:
             raise ValueError(f"unknown tokenizer {self.tokenizer!r}")
@@ -87,6 +78,9 @@ class Folder:
             raise ValueError("a language may have only letters, digits and underscores")
         if not isinstance(self.split_sentences, bool | None):
             raise ValueError("split_sentences must be true, false or null")
+        if not isinstance(self.moses, bool):
+            raise ValueError("moses must be true or false")
+        self.decoding = with_plain_names(self.decoding)
         self.default_decoding()
 
     def save(self, path: Path) -> None:
@@ -108,16 +102,17 @@ class Folder:
         return self.path / f"dict.{lang}.txt"
 
     def binarized(self, split: str, lang: str) -> Path:
-        """The path of a split's `.bin` and `.idx` files, without the suffix."""
-        return self.path / f"{split}.{self.source_lang}-{self.target_lang}.{lang}"
+        """Give the path of a split's `.bin` and `.idx` files, without the suffix."""
+        pair = "-".join(self.languages[::-1] if self.reversed else self.languages)
+        return self.path / f"{split}.{pair}.{lang}"
 
     def raw(self, split: str) -> Path:
-        """A split's untouched text, as JSON Lines with `source` and `target`."""
+        """Give the path of a split's untouched text, as JSON Lines with `source` and `target`."""
         return self.path / f"{split}.jsonl"
 
     @cached_property
     def splits_sentences(self) -> bool:
-        """Whether paragraphs are translated sentence by sentence: as recorded, or else if two languages are named."""
+        """Say whether paragraphs are translated by sentence: as recorded, or else if two languages are named."""
         if self.split_sentences is None:
             return are_two_languages(self.source_lang, self.target_lang)
         return self.split_sentences

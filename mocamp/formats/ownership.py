@@ -6,6 +6,7 @@ A file's name is no proof, since a user may have a `test.jsonl` too. The folder'
 from pathlib import Path
 
 from mocamp.formats.folder import SETTINGS_FILE, WEIGHTS_FILE, Folder
+from mocamp.formats.onnx_folder import ONNX_FILES, PROGRAM_FILE
 from mocamp.formats.tokenizers import TOKENIZERS
 
 SPLITS = ("train", "valid", "test")
@@ -15,7 +16,7 @@ def model_files(path: Path) -> set[str]:
     """Name the files of a model folder. Any other path has none."""
     if not (path / SETTINGS_FILE).is_file():
         return set()
-    return _shared_files(Folder.open(path)) | {WEIGHTS_FILE}
+    return _shared_files(Folder.open(path)) | (set(ONNX_FILES) if (path / PROGRAM_FILE).exists() else {WEIGHTS_FILE})
 
 
 def data_files(path: Path) -> set[str]:

@@ -3,8 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
+from mocamp.decoding import SETTINGS, parse_eval_arguments
 from mocamp.errors import InputError
+from mocamp.families.base import Ability
+from mocamp.families.corpus import Corpus
+from mocamp.families.registry import family_of
 from mocamp.formats.agreement import check_direction
+from mocamp.formats.binarized import Binarized
 from mocamp.formats.checkpoint import (
     Checkpoint,
     load_network,
@@ -14,12 +19,13 @@ from mocamp.formats.checkpoint import (
     write_checkpoint,
 )
 from mocamp.formats.folder import SETTINGS_FILE, WEIGHTS_FILE, Folder
-from mocamp.formats.generation import from_fairseq, parse_eval_arguments
+from mocamp.formats.onnx_folder import write_onnx_folder
+from mocamp.nn.facts import fact_keys
 from mocamp.nn.transformer import Transformer
 
 
 def open_trained(checkpoint: Path, data: Path | None) -> tuple[Checkpoint, Transformer, Folder]:
-    """A checkpoint or a model folder's weights, checked against the dictionaries of `data`.
+    """Open a checkpoint or a model folder's weights, checked against the dictionaries of `data`.
 
     The folder that comes back has the decoding settings that the run validated with.
     """
@@ -35,13 +41,40 @@ def open_trained(checkpoint: Path, data: Path | None) -> tuple[Checkpoint, Trans
     plain = not (path / SETTINGS_FILE).exists() and all((path / f"dict.{lang}.txt").exists() for lang in trained)
     folder = Folder.open(path, trained if plain else None)
     if home is None and trained == (folder.target_lang, folder.source_lang):
-        folder = replace(folder, source_lang=folder.target_lang, target_lang=folder.source_lang)
+        folder = replace(folder, source_lang=trained[0], target_lang=trained[1], reversed=True)
     check_direction(str(checkpoint), home.languages if home else trained, str(path), folder.languages)
     network = load_network(state, folder, checkpoint)
-    validated = from_fairseq(parse_eval_arguments(task.get("eval_bleu_args")))
+    validated = {
+        key: value for key, value in parse_eval_arguments(task.get("eval_bleu_args")).items() if key in SETTINGS
+    }
     return state, network, replace(folder, decoding={**folder.decoding, **(home.decoding if home else {}), **validated})
 
 
+def learn_missing_facts(network: Transformer, state: Checkpoint, folder: Folder) -> None:
+    """Learn from the folder's training data, if it has any, what a checkpoint was stored without."""
+    prefixes = [folder.binarized("train", language) for language in folder.languages]
+    if fact_keys(network) <= state["model"].keys() or not all(Path(f"{one}.idx").exists() for one in prefixes):
+        return
+    sources, targets = map(Binarized, prefixes)
+    corpus = Corpus(
+        source_sizes=sources.sizes,
+        target_sizes=targets.sizes,
+        read_pair=lambda index: (sources[index], targets[index]),
+        target_symbols=folder.target.symbols,
+    )
+    family_of(network).learn_from(network, corpus)
+
+
 def write_model(path: Path, arguments: dict, network: Transformer, folder: Folder) -> None:
+    """Fill a model folder."""
     write_checkpoint(portable(arguments, network, folder), path / WEIGHTS_FILE)
     folder.save(path)
+
+
+def write_onnx(path: Path, network: Transformer, folder: Folder) -> None:
+    """Fill a folder that translates with ONNX Runtime."""
+    family = family_of(network)
+    if Ability.EXPORT_ONNX not in family.abilities:
+        raise InputError(f"--format onnx is for alignment models, and this model is {family.description}")
+    graph, settings, runtime = family.export_onnx(network, family.default_decoding(folder.decoding))
+    write_onnx_folder(path, folder, graph, {**settings, "source_limit": network.limits[0]}, runtime)

@@ -1,29 +1,30 @@
 """Order each source's candidates by a metric."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from math import isfinite
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from mocamp.nn.candidates import Candidates
+from mocamp.families.candidates import Candidates
 from mocamp.symbols import PAD
 
 
 class Ranked(NamedTuple):
     """Distinct candidates, best first. Unused places come last, hold only padding and have quality 0."""
 
-    tokens: Tensor  # (B, K, N)
+    candidates: Candidates
     quality: Tensor  # (B, K)
     present: Tensor  # (B, K)
-    history: Tensor | None = None  # a CMLM's passes, as in `Candidates`
-    predicted: Tensor | None = None
 
 
 def no_candidates(target: Tensor) -> Ranked:
-    """K = 0 for each of B references (B, N)."""
-    return Ranked(target[:, None][:, :0], target[:, :0].double(), target[:, :0].bool())
+    """Rank K = 0 candidates for each of B references (B, N)."""
+    tokens, empty = target[:, None][:, :0], target[:, :0]
+    candidates = Candidates(tokens=tokens, log_probs=tokens.float(), scores=empty.float(), capped=empty.bool())
+    return Ranked(candidates, empty.double(), empty.bool())
 
 
 def rank_candidates(
@@ -32,7 +33,10 @@ def rank_candidates(
     detokenize: Callable[[list[int]], str],
     judge: Callable[[Sequence[str], str], list[float]],
 ) -> Ranked:
-    """Candidates with the same text count once, as the first of them; equal quality keeps the search's order."""
+    """Sort each source's candidates by the judge's score of their text.
+
+    Candidates with the same text count once, as the first of them. Equal quality keeps the search's order.
+    """
     count = candidates.scores.size(1)
     orders, qualities, sizes = [], [], []
     for rows, scores, reference in zip(candidates.tokens.tolist(), candidates.scores.tolist(), references, strict=True):
@@ -52,4 +56,5 @@ def rank_candidates(
     chosen = candidates.picked(torch.tensor(orders, device=device))
     quality = torch.tensor(qualities, dtype=torch.float64, device=device)
     predicted = None if chosen.predicted is None else chosen.predicted & present[:, :, None, None]
-    return Ranked(chosen.tokens.masked_fill(~present[:, :, None], PAD), quality, present, chosen.history, predicted)
+    tokens = chosen.tokens.masked_fill(~present[:, :, None], PAD)
+    return Ranked(replace(chosen, tokens=tokens, predicted=predicted), quality, present)

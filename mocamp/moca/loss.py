@@ -4,17 +4,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from mocamp.families.autoregressive.scoring import token_log_probs
-from mocamp.families.cmlm.loss import target_losses
-from mocamp.families.cmlm.network import MaskedModel
-from mocamp.families.cmlm.scoring import candidate_scores, replayed_log_probs
+from mocamp.families.base import Batch
+from mocamp.families.registry import family_of
 from mocamp.moca.candidates import Ranked
-from mocamp.nn.output import smoothed_loss
 from mocamp.nn.transformer import Transformer
-from mocamp.symbols import EOS, PAD
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +18,6 @@ class Objective:
     length_exponent: float  # α
     likelihood_weight: float  # β
     late_weights: bool = False  # γ
-    smoothing: float = 0.0
 
 
 class Losses(NamedTuple):
@@ -63,41 +57,15 @@ def ranking_loss(scores: Tensor, pairs: Tensor, margin: float) -> Tensor:
     return (hinges * pairs).sum()
 
 
-def moca_losses(network: Transformer, source: Tensor, target: Tensor, ranked: Ranked, objective: Objective) -> Losses:
-    """Padded sources (B, S) and references (B, N). The reference joins its candidates' prefix tree."""
-    width = max(target.size(1), ranked.tokens.size(2))
-    parts = (target[:, None], ranked.tokens)
-    targets = torch.cat([F.pad(part, (0, width - part.size(2)), value=PAD) for part in parts], 1)
-    lengths = (targets != PAD).sum(2)
-    picked, mean = token_log_probs(network, source, targets)
-
-    likelihood = (smoothed_loss(picked[:, 0], mean[:, 0], objective.smoothing).sum(1) / lengths[:, 0]).sum()
-    return _losses(sequence_scores(picked[:, 1:], lengths[:, 1:], objective), likelihood, ranked, objective)
-
-
-def moca_cmlm_losses(
-    network: MaskedModel, source: Tensor, target: Tensor, ranked: Ranked, objective: Objective, noise: Tensor
-) -> Losses:
-    """The same for a CMLM, whose score is the one that its search ranks by. The noise chooses the references' masks."""
-    memory, length_logits = network.read(source)
-    own = target_losses(network, memory, length_logits, target, noise, objective.smoothing)
-    # N words and an EOS: uniform masks hide (N + 1) / 2 words on average.
-    likelihood = ((own.words + own.length) * 2 / (target != PAD).sum(1)).sum()
-    scores = ranked.quality.float()
-    if ranked.history is not None and ranked.predicted is not None:
-        confidences = replayed_log_probs(network, memory, ranked.history, ranked.predicted)
-        lengths, length_log_probs = (ranked.tokens > EOS).sum(2), length_logits.float().log_softmax(1)
-        scores = candidate_scores(confidences, lengths, length_log_probs, network.config.length_score)
-    return _losses(scores, likelihood, ranked, objective)
-
-
-def _losses(scores: Tensor, likelihood: Tensor, ranked: Ranked, objective: Objective) -> Losses:
-    pairs = ordered_pairs(ranked)
+def moca_losses(network: Transformer, batch: Batch, ranked: Ranked, objective: Objective) -> Losses:
+    """Compute the ranking loss plus β times the references' loss."""
+    scored = family_of(network).score_candidates(network, batch, ranked.candidates)
+    scores, pairs = sequence_scores(scored.log_probs, scored.lengths, objective), ordered_pairs(ranked)
     ranking = ranking_loss(scores, pairs, objective.margin)
     return Losses(
-        total=ranking + objective.likelihood_weight * likelihood,
+        total=ranking + objective.likelihood_weight * scored.reference_loss,
         ranking=ranking,
-        likelihood=likelihood,
+        likelihood=scored.reference_loss,
         pairs=pairs.sum(),
         right_pairs=(pairs & (scores[:, :, None] > scores[:, None])).sum(),
     )

@@ -5,6 +5,7 @@ import copy
 import torch
 from torch import Tensor
 
+from mocamp.nn.facts import Facts
 from mocamp.nn.transformer import Transformer
 
 
@@ -13,7 +14,9 @@ class Shadow:
 
     def __init__(self, online: Transformer, momentum: float) -> None:
         self.momentum = momentum
-        self.network = copy.deepcopy(online).float().requires_grad_(False).eval()
+        # What the model has learned from the data and from validation is not averaged, but shared.
+        shared = {id(module): module for module in online.modules() if isinstance(module, Facts)}
+        self.network = copy.deepcopy(online, shared).float().requires_grad_(False).eval()
 
     @torch.no_grad()
     def follow(self, online: Transformer) -> None:

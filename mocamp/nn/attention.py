@@ -74,7 +74,7 @@ class Attention(nn.Module):
         self.out_proj = Linear(width, width)
 
     def _mix(self, queries: Tensor, memory: Memory, grid: Grid) -> Tensor:
-        """(G, H, width, D / H) -> the grid's rows (M, D)."""
+        """Attend with queries (G, H, width, D / H), and project the result for the grid's rows (M, D)."""
         with sdpa_kernel(WITHOUT_CUDNN) if queries.is_cuda and queries.dtype != torch.float32 else nullcontext():
             mixed = F.scaled_dot_product_attention(queries, *memory, dropout_p=self.dropout if self.training else 0.0)
         return self.out_proj(grid.pack(mixed.transpose(1, 2).flatten(2)))
@@ -86,11 +86,11 @@ class SelfAttention(Attention):
         return torch.cat([part.weight for part in parts]), torch.cat([part.bias for part in parts])
 
     def project(self, x: Tensor) -> Tensor:
-        """Queries, keys and values in one product. (M, D) -> (M, 3 * D)."""
+        """Compute queries, keys and values in one product. (M, D) -> (M, 3 * D)."""
         return F.linear(x, *self.joined_weights())
 
     def forward(self, x: Tensor, grid: Grid, cache: Cache | None, wanted: Tensor | None) -> Tensor:
-        """Each row attends to its group. (M, D) -> (M, D), or only the `wanted` rows."""
+        """Let each row attend to its group. (M, D) -> (M, D), or only the `wanted` rows."""
         parts = grid.pad(self.project(x)).view(grid.groups, grid.width, 3, self.heads, -1).unbind(2)
         queries, keys, values = (part.transpose(1, 2) for part in parts)
         own = Memory(keys, values, grid.mask)
@@ -103,7 +103,7 @@ class SourceAttention(Attention):
         return Memory(self._split(self.k_proj(x), grid), self._split(self.v_proj(x), grid), grid.mask)
 
     def fold(self, memory: Memory) -> Source:
-        """For a source that many rows will read. It pays while the heads' keys are fewer than the width."""
+        """Fold a source that many rows will read. It pays while the heads' keys are fewer than the width."""
         sources, heads, positions, size = memory.keys.shape
         if positions > 0.75 * size:
             return memory
@@ -121,7 +121,7 @@ class SourceAttention(Attention):
         return Folded(through(keys, self.q_proj.weight), offsets.flatten(2), values)
 
     def forward(self, x: Tensor, grid: Grid, source: Source) -> Tensor:
-        """Each row attends to its group's source. (M, D) -> (M, D)."""
+        """Let each row attend to its group's source. (M, D) -> (M, D)."""
         if isinstance(source, Memory):
             return self._mix(self._split(self.q_proj(x), grid), source, grid)
         scores = torch.baddbmm(source.offsets, grid.pad(x), source.keys.mT)

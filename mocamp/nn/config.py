@@ -1,6 +1,9 @@
 """The shape of an encoder-decoder Transformer."""
 
 from dataclasses import dataclass
+from typing import Any, Literal
+
+from mocamp.symbols import EOS, PAD
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +18,8 @@ class StackConfig:
     max_positions: int = 1024
     pre_norm: bool = False
     final_norm: bool = False
-    learned_positions: bool = False
+    positions: Literal["sinusoidal", "learned"] = "sinusoidal"
+    first_position: int = PAD + 1  # fairseq numbers positions from the one after the padding id
     scale_embedding: bool = True
     normalize_embedding: bool = False
     activation: str = "relu"
@@ -31,4 +35,5 @@ class TransformerConfig:
     decoder: StackConfig
     share_input_embeddings: bool = False
     share_output_embeddings: bool = False
-    length_score: float = 0.0  # a CMLM's weight for the length's log-probability in a candidate's score
+    start_token: int = EOS  # an autoregressive decoder's first input
+    options: Any = None  # an instance of the family's `options_class`

@@ -16,7 +16,7 @@ MAX_GRAPHS, MAX_BYTES = 512, 2**29  # past either, all are dropped and recorded 
 
 
 def rounded_up(count: int, step: int) -> int:
-    """To one of a few sizes, so that a graph is used again: a multiple of `step`, and at most a quarter more."""
+    """Round up to one of a few sizes, so that a graph is used again: a multiple of `step`, at most a quarter more."""
     step = max(step, 2 ** count.bit_length() // 8)
     return -(-count // step) * step
 
@@ -82,6 +82,7 @@ class Graphs:
 
 
 def call(graphs: Graphs | None, function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call a function through the graphs, or directly if there are none."""
     return function(*arguments) if graphs is None else graphs(function, *arguments)
 
 

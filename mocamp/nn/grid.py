@@ -18,7 +18,7 @@ class Grid(NamedTuple):
 
     @classmethod
     def of(cls, counts: Tensor, device: torch.device) -> "Grid":
-        """Groups that hold `counts` rows each. The counts are on the host, so the device is never awaited."""
+        """Lay out groups of `counts` rows each. The counts are on the host, so the device is never awaited."""
         filled = torch.arange(int(counts.max())) < counts[:, None]
         if filled.all():
             return cls(*filled.shape)
@@ -27,7 +27,7 @@ class Grid(NamedTuple):
 
     @classmethod
     def over(cls, real: Tensor, *, packed: bool) -> "Grid":
-        """The places that are `real` (G, width). Unpacked, the others are rows too, and the device is not awaited."""
+        """Lay out the `real` places (G, width). Unpacked, the others are rows too, and the device is not awaited."""
         groups, width = real.shape
         slots = real.flatten().nonzero()[:, 0] if packed else None
         if slots is not None and len(slots) == real.numel():
@@ -35,28 +35,28 @@ class Grid(NamedTuple):
         return cls(groups, width, slots, real[:, None, None])
 
     def pad(self, rows: Tensor, value: float = 0) -> Tensor:
-        """(M, ...) -> (G, width, ...)."""
+        """Put packed rows in their places. (M, ...) -> (G, width, ...)."""
         if self.slots is not None:
             rows = rows.new_full((self.groups * self.width, *rows.shape[1:]), value).index_copy_(0, self.slots, rows)
         return rows.unflatten(0, (self.groups, self.width))
 
     def pack(self, padded: Tensor) -> Tensor:
-        """(G, width, ...) -> (M, ...)."""
+        """Take the rows out of their places. (G, width, ...) -> (M, ...)."""
         rows = padded.flatten(0, 1)
         return rows if self.slots is None else rows.index_select(0, self.slots)
 
     def select(self, rows: Tensor) -> "Grid":
-        """The same grid, holding only these rows, in this order."""
+        """Keep only these rows, in this order."""
         return self._replace(slots=rows if self.slots is None else self.slots[rows])
 
     def places(self, device: torch.device) -> tuple[Tensor, Tensor]:
-        """Each row's group, and its position there. (M,), (M,)."""
+        """Find each row's group, and its position there. (M,), (M,)."""
         slots = torch.arange(self.groups * self.width, device=device) if self.slots is None else self.slots
         return slots // self.width, slots % self.width
 
 
 def lay_out(tokens: Tensor, *, packed: bool = True) -> tuple[Tensor, Tensor, Grid]:
-    """Texts padded on either side (B, S) -> their tokens (M,), the position of each (M,), and their grid."""
+    """Pack texts padded on either side (B, S) into their tokens (M,), the position of each (M,), and their grid."""
     real = tokens != PAD
     grid = Grid.over(real, packed=packed)
     return grid.pack(tokens), grid.pack((real.cumsum(1) - 1).clamp(min=0)), grid

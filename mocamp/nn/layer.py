@@ -26,7 +26,7 @@ class Layer(nn.Module):
     def forward(
         self, x: Tensor, grid: Grid, by_source: Grid, source: Source | None, cache: Cache | None, wanted: Tensor | None
     ) -> Tensor:
-        """(M, D) -> (M, D), or only the `wanted` rows: the others then serve as keys and values alone."""
+        """Update the rows (M, D), or only the `wanted` ones: the others then serve as keys and values alone."""
         h = self.self_attn(self._before(x, self.self_attn_layer_norm), grid, cache, wanted)
         if wanted is not None:
             x, by_source = x.index_select(0, wanted), by_source.select(wanted)

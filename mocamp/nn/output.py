@@ -9,12 +9,12 @@ from torch import Tensor
 
 
 def chunk_rows(vocabulary: int, device: torch.device) -> int:
-    """Enough rows to keep the matrix product efficient, and on a CPU few enough to stay in cache."""
+    """Choose enough rows to keep the matrix product efficient, and on a CPU few enough to stay in cache."""
     return max((2**20 if device.type == "cpu" else 2**26) // vocabulary, 192)
 
 
 def mixed_log_probs(logits: Sequence[Tensor]) -> Tensor:
-    """The log of an ensemble's mean probabilities, in fp32 and without gradients. Each (M, V) -> (M, V).
+    """Take the log of an ensemble's mean probabilities, in fp32 and without gradients. Each (M, V) -> (M, V).
 
     It may overwrite the logits, which spares the cache a second table of their size.
     """
@@ -23,7 +23,7 @@ def mixed_log_probs(logits: Sequence[Tensor]) -> Tensor:
 
 
 def top_k(scores: Tensor, k: int, block: int = 32) -> tuple[Tensor, Tensor]:
-    """`scores.topk(k)`, several times as fast on long rows. (M, V) -> values and columns (M, k).
+    """Compute `scores.topk(k)`, several times as fast on long rows. (M, V) -> values and columns (M, k).
 
     The k best lie in the k blocks with the highest maxima, and a plain maximum is vectorised where top-k is not.
     """
@@ -41,7 +41,7 @@ def top_k(scores: Tensor, k: int, block: int = 32) -> tuple[Tensor, Tensor]:
 
 
 def word_log_probs(states: Tensor, weight: Tensor, rows: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
-    """log p(words[i] | states[rows[i]]), and that row's mean log-probability, which label smoothing needs.
+    """Compute log p(words[i] | states[rows[i]]), and that row's mean log-probability, which label smoothing needs.
 
     (M, D), (V, D), (P,), (P,) -> (P,), (P,), in fp32. The backward pass computes the logits again.
     """
@@ -53,7 +53,7 @@ def word_log_probs(states: Tensor, weight: Tensor, rows: Tensor, words: Tensor) 
 
 
 def smoothed_loss(picked: Tensor, mean: Tensor, smoothing: float) -> Tensor:
-    """Cross-entropy against a target that spreads `smoothing` evenly over the vocabulary. (P,), (P,) -> (P,)."""
+    """Compute the cross-entropy of a target that spreads `smoothing` over the vocabulary. (P,), (P,) -> (P,)."""
     return -((1 - smoothing) * picked + smoothing * mean)
 
 

@@ -22,6 +22,10 @@ class Linear(nn.Linear):
         """Left to `Transformer.initialize`, so that loading a checkpoint draws no random numbers."""
 
 
+class SmallLinear(Linear):
+    """A projection that runs once for a sentence, and so always keeps its weights in full precision."""
+
+
 class Embedding(nn.Embedding):
     def reset_parameters(self) -> None:
         """Left to `Transformer.initialize`, like `Linear`."""

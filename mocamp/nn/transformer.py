@@ -1,6 +1,6 @@
 """The encoder-decoder network. Its state dict is that of fairseq's `transformer` and `bart`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from mocamp.nn.layer import Layer
 from mocamp.nn.primitives import Embedding, Linear, Sinusoids, dropout
 from mocamp.symbols import PAD
 
-FIRST_POSITION = PAD + 1  # fairseq numbers positions from the one after the padding id
+GRAPH_SOURCES, GRAPH_ROWS = 16, 4096  # a larger batch keeps a GPU busy without graphs
 
 
 class Stack(nn.Module):
@@ -23,12 +23,12 @@ class Stack(nn.Module):
     def __init__(self, config: StackConfig, source_width: int | None = None) -> None:
         super().__init__()
         self.config, width = config, config.width
+        self.scale = width**0.5 if config.scale_embedding else 1.0  # of the token vectors
         self.register_buffer("version", torch.tensor([3.0]))  # without it, stock fairseq drops the final norm
         self.embed_tokens = Embedding(config.vocabulary, width, PAD)
-        positions = FIRST_POSITION + config.max_positions
-        self.embed_positions = (
-            Embedding(positions, width, PAD) if config.learned_positions else Sinusoids(positions, width)
-        )
+        positions = config.first_position + config.max_positions
+        learned = config.positions == "learned"
+        self.embed_positions = Embedding(positions, width, PAD) if learned else Sinusoids(positions, width)
         self.layernorm_embedding = nn.LayerNorm(width) if config.normalize_embedding else nn.Identity()
         self.layers = nn.ModuleList(Layer(config, source_width) for _ in range(config.layers))
         self.layer_norm = nn.LayerNorm(width) if config.final_norm else nn.Identity()
@@ -44,12 +44,11 @@ class Stack(nn.Module):
         caches: Sequence[Cache] | None = None,
         wanted: Tensor | None = None,
     ) -> Tensor:
-        """Token vectors (M, D) at positions (M,) -> states (M, D), or those of the `wanted` rows.
+        """Turn token vectors (M, D) at positions (M,) into states (M, D), or into those of the `wanted` rows.
 
         `grid` groups the rows that see each other. `by_source` groups those that share a source, if that differs.
         """
-        scale = self.config.width**0.5 if self.config.scale_embedding else 1.0
-        x = torch.add(self.embed_positions(positions + FIRST_POSITION), vectors, alpha=scale)
+        x = torch.add(self.embed_positions(positions + self.config.first_position), vectors, alpha=self.scale)
         x = dropout(self.layernorm_embedding(x), self.config.dropout, self.training)
         recompute = self.config.checkpoint_activations and torch.is_grad_enabled()
         for index, layer in enumerate(self.layers):
@@ -70,18 +69,18 @@ class Decoder(Stack):
         self.output_projection = Linear(config.width, config.vocabulary, bias=False)
 
     def memorize(self, states: Tensor, grid: Grid) -> list[Memory]:
-        """Each layer's source keys and values, for all candidates, passes and steps to share."""
+        """Compute each layer's source keys and values, for all candidates, passes and steps to share."""
         return [layer.encoder_attn.memorize(states, grid) for layer in self.layers]  # type: ignore[union-attr,operator]
 
     def fold(self, source: Sequence[Memory]) -> list[Source]:
-        """The same, made cheaper to read many times. For decoding only."""
+        """Make memorized sources cheaper to read many times. It serves decoding only."""
         return [layer.encoder_attn.fold(one) for layer, one in zip(self.layers, source, strict=True)]  # type: ignore[union-attr,operator]
 
 
 class Transformer(nn.Module):
-    """Its weights are undefined until `initialize` or `load_state_dict`."""
+    """An encoder and a decoder. The weights are undefined until `initialize` or `load_state_dict`."""
 
-    graphs: Graphs | None = None  # see `tuned`
+    graphs: Graphs | None = None  # set by `tuned.for_decoding`
 
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
@@ -98,8 +97,21 @@ class Transformer(nn.Module):
         """The most tokens in a source and in a target, counting EOS."""
         return self.config.encoder.max_positions, self.config.decoder.max_positions
 
+    @property
+    def device(self) -> torch.device:
+        return self.encoder.embed_tokens.weight.device
+
+    def graphs_for(self, source: Tensor, rows_a_token: int) -> Graphs | None:
+        """Give the CUDA graphs, if there are any and the padded sources (B, S) are few enough to gain from them."""
+        small = len(source) <= GRAPH_SOURCES and source.numel() * rows_a_token <= GRAPH_ROWS
+        return self.graphs if small and not torch.is_autocast_enabled() else None
+
+    def weights_from_teacher(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Make a whole state dict from an autoregressive teacher's. What the teacher lacks stays as it was drawn."""
+        return {**self.state_dict(), **weights}
+
     def encode(self, source: Tensor) -> list[Memory]:
-        """Padded sources (B, S) -> what each decoder layer attends to."""
+        """Encode padded sources (B, S) into what each decoder layer attends to."""
         tokens, positions, grid = lay_out(source)
         states = self.encoder(self.encoder.embed_tokens(tokens), positions, grid)
         return self.decoder.memorize(states, grid)

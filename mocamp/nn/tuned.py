@@ -33,7 +33,7 @@ class Projection(nn.Module):
 
 
 class PackedProjection(Projection):
-    """PyTorch's default product rearranges the weight on every call, which few rows cannot repay. This does it once."""
+    """A product whose weight is rearranged once. PyTorch does it on every call, which few rows cannot repay."""
 
     @cached_property
     def packed(self) -> Tensor:
@@ -50,8 +50,7 @@ class Int8Projection(Projection):
 
     @cached_property
     def packed(self) -> Any:
-        # Weights get 7 bits: without VNNI, the processor adds pairs of products in 16 bits, and 8 would overflow.
-        scales = self.weight.abs().amax(1).clamp(min=1e-12) / 63
+        scales = int8_scales(self.weight)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # quantized tensors are deprecated, but in every torch that fairseq runs on
             levels = torch.quantize_per_channel(self.weight, scales, torch.zeros_like(scales).long(), 0, torch.qint8)
@@ -68,34 +67,41 @@ class Int8Projection(Projection):
         return y.mul_(largest) if self.bias is None else torch.addcmul(self.bias, y, largest, out=y)
 
 
-def tuned(network: Network, *, narrow: bool = False, lasting: bool = False) -> Network:
-    """It shares the network's weights, and is out of date once they change.
+def int8_scales(weight: Tensor) -> Tensor:
+    """Choose each row's step between int8 levels. (out, in) -> (out,)."""
+    # Weights get 7 bits: without VNNI, the processor adds pairs of products in 16 bits, and 8 would overflow.
+    return weight.abs().amax(1).clamp(min=1e-12) / 63
 
-    With `narrow`, it computes in int8 on an x86 CPU, and in half precision on a GPU. A `lasting` copy will decode
-    enough to repay recording CUDA graphs.
+
+def for_decoding(network: Network, *, low_precision: bool = False, long_lived: bool = False) -> Network:
+    """Copy a network for decoding. The copy shares its weights, and is out of date once they change.
+
+    With `low_precision`, it computes in int8 on an x86 CPU, and in half precision on a GPU. A `long_lived` copy will
+    decode enough to repay recording CUDA graphs.
     """
     table = network.decoder.embed_tokens.weight
     kind = Projection
-    if narrow and table.is_cuda:
+    if low_precision and table.is_cuda:
         network = copy.deepcopy(network).half()
     elif X86 and table.is_cpu and table.dtype == torch.float32:
-        if narrow and table.size(1) >= MIN_INT8_WIDTH:
+        if low_precision and table.size(1) >= MIN_INT8_WIDTH:
             kind = Int8Projection
         elif table.size(1) >= MIN_PACKED_WIDTH:
             kind = PackedProjection
-    twin = _rebuilt(network, kind)
-    twin.graphs = Graphs(table.device) if lasting and table.is_cuda else None
+    twin = with_projections(network, kind)
+    twin.graphs = Graphs(table.device) if long_lived and table.is_cuda else None
     return twin
 
 
-def _rebuilt(module: Any, kind: type[Projection]) -> Any:
+def with_projections(module: Any, kind: type[Projection]) -> Any:
+    """Copy a tree of modules, with this kind of projection in place of each `Linear`."""
     twin = copy.copy(module)
     twin.training, twin._modules = False, {}
     for name, child in module._modules.items():
-        if isinstance(child, Linear) and "length" not in name:
+        if type(child) is Linear:
             twin._modules[name] = kind(child.weight, child.bias)
         else:
-            twin._modules[name] = _rebuilt(child, kind)
+            twin._modules[name] = with_projections(child, kind)
     if isinstance(module, SelfAttention):
         vars(twin)["project"] = kind(*module.joined_weights())
     return twin

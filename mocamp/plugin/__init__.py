@@ -1,6 +1,20 @@
 """Importing this registers mocamp's tasks, models and criterions with fairseq."""
 
-from mocamp.formats.checkpoint import allow_fairseq_types
-from mocamp.plugin import cmlm_criterion, cmlm_model, cmlm_task, moca_criterion, moca_task, seq2seq  # noqa: F401
+from mocamp.families.base import Family
+from mocamp.families.registry import FAMILIES, register_family
+from mocamp.plugin import criterion, likelihood_tasks, moca_criterion, moca_task  # noqa: F401
+from mocamp.plugin.model import register_architectures
+from mocamp.plugin.patches import allow_fairseq_checkpoints
 
-allow_fairseq_types()
+__all__ = ["add_family"]
+
+
+def add_family(family: Family) -> None:
+    """Make one more family known to mocamp, and its architectures to fairseq."""
+    register_family(family)
+    register_architectures(family)
+
+
+allow_fairseq_checkpoints()
+for _family in FAMILIES:
+    register_architectures(_family)

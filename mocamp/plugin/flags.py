@@ -1,65 +1,56 @@
-"""Let a task choose defaults for fairseq's own flags, and check them before any work starts."""
+"""Our own flags in fairseq's terms, and the defaults and limits that we give to fairseq's training flags."""
 
-from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Sequence
+from argparse import Namespace
+from collections.abc import Mapping
+from dataclasses import field
 from typing import Any
 
-from fairseq.dataclass.utils import gen_parser_from_dataclass
-from fairseq.registry import REGISTRIES
-
 from mocamp.errors import InputError
-from mocamp.formats.architecture import flag
-from mocamp.plugin.compat import one_line_errors
+from mocamp.plugin.ranks import WHOLE_COPIES
+from mocamp.settings import flag
+
+Harmless = Mapping[str, tuple[Any, ...]]  # flags, each with the values that ask for nothing
+
+ADAM = {"optimizer": "adam", "adam_betas": "(0.9, 0.98)", "lr_scheduler": "inverse_sqrt", "clip_norm": 1.0}
+NOT_FOR_TRAINING: Harmless = {**WHOLE_COPIES, "sentence_avg": (False,), "write_checkpoints_asynchronously": (False,)}
 
 
-def steer(
-    parser: ArgumentParser, defaults: Callable[[Namespace], dict[str, Any]], check: Callable[[Namespace], None]
-) -> None:
-    """fairseq parses once more after it has shown the task its parser. Take over that parse.
-
-    `defaults` sees a first reading of the command line. What the user typed always wins over it.
-    """
-    parse = parser.parse_known_args
-
-    @one_line_errors()
-    def steered(args: Sequence[str] | None = None, namespace: None = None) -> tuple[Namespace, list[str]]:
-        chosen = defaults(parse(args)[0])
-        parsed = parse(args, Namespace(**chosen))[0]
-        for name in ("criterion", "optimizer", "lr_scheduler"):
-            # fairseq added the flags of its own defaults for these, and ours may differ.
-            config = REGISTRIES[name]["dataclass_registry"].get(getattr(parsed, name, None))
-            if config is not None:
-                gen_parser_from_dataclass(parser, config())
-        parsed, rest = parse(args, Namespace(**chosen))
-        check(parsed)
-        return parsed, rest
-
-    parser.parse_known_args = steered  # type: ignore[method-assign,assignment]
+def option(default: Any, description: str) -> Any:
+    """Declare a config field, which fairseq turns into a flag."""
+    return field(default=default, metadata={"help": description})
 
 
 def is_training(args: Namespace) -> bool:
     return hasattr(args, "max_update")
 
 
-def schedule(args: Namespace, *, lr: float, warmup: int, max_tokens: int, max_update: int = 0) -> dict[str, Any]:
-    """Defaults for Adam with warm-up and inverse square root decay."""
-    chosen = {
-        "optimizer": "adam",
-        "adam_betas": "(0.9, 0.98)",
-        "lr": [lr],
-        "lr_scheduler": "inverse_sqrt",
-        "warmup_updates": warmup,
-        "clip_norm": 1.0,
-    }
-    if args.batch_size is None:
-        chosen["max_tokens"] = max_tokens
-    if not args.max_epoch:
-        chosen["max_update"] = max_update
+def is_generating(args: Namespace) -> bool:
+    return hasattr(args, "beam")
+
+
+def with_adam(args: Namespace, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Add Adam's defaults to these, and leave out a limit that the user has given in other terms."""
+    chosen = {**ADAM, **defaults}
+    if args.batch_size is not None:
+        chosen.pop("max_tokens", None)
+    if args.max_epoch:
+        chosen.pop("max_update", None)
     return chosen
 
 
-def refuse(args: Namespace, harmless: dict[str, tuple[Any, ...]], reason: str) -> None:
+def check_training_flags(args: Namespace, task: str) -> None:
+    """Refuse the flags of `fairseq-train` that would fail, or do nothing, in any of our tasks."""
+    if args.criterion != task:
+        raise InputError(f"--task {task} needs --criterion {task}, not {args.criterion}")
+    if args.lr_scheduler == "inverse_sqrt" and args.warmup_updates < 1:
+        raise InputError("--warmup-updates must be 1 or more; for a constant rate, add --lr-scheduler fixed")
+    if args.ddp_backend in ("fully_sharded", "slowmo"):
+        raise InputError(f"--ddp-backend {args.ddp_backend} is not supported; use pytorch_ddp or legacy_ddp")
+    refuse(vars(args), NOT_FOR_TRAINING, f"is not supported by --task {task}")
+
+
+def refuse(given: Mapping[str, Any], harmless: Harmless, reason: str) -> None:
     """Refuse each flag that is set to something other than its harmless values."""
     for name, values in harmless.items():
-        if getattr(args, name, values[0]) not in values:
+        if given.get(name, values[0]) not in values:
             raise InputError(f"{flag(name)} {reason}")

@@ -1,131 +1,63 @@
-"""`--task moca`: fine-tune a model to rank its shadow's candidates."""
+"""`--task moca`: fine-tune a model of any family to rank its shadow's candidates."""
 
 import sys
 from argparse import Namespace
-from collections import Counter
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Optional
+from typing import Any
 
 import torch
-from fairseq import checkpoint_utils, utils
-from fairseq.dataclass import ChoiceEnum
 from fairseq.optim.amp_optimizer import AMPOptimizer
 from fairseq.tasks import register_task
-from omegaconf import II
 from torch import Tensor
 
-from mocamp.decoding import Decoding, check_range
+from mocamp.decoding import Decoding
 from mocamp.errors import InputError
-from mocamp.families.cmlm.network import Cmlm, StockCmlm
-from mocamp.formats.architecture import LENGTH_SCORE, flag, network_class
-from mocamp.formats.checkpoint import load_network, read_checkpoint, section
-from mocamp.formats.generation import parse_eval_arguments
+from mocamp.families.base import Ability, Family
+from mocamp.families.candidates import Request
+from mocamp.families.ensemble import Ensemble
+from mocamp.formats.checkpoint import load_network
 from mocamp.metrics import METRICS, MetricOptions
 from mocamp.moca.candidates import Ranked, rank_candidates
 from mocamp.moca.shadow import Shadow
-from mocamp.nn.transformer import Transformer
-from mocamp.nn.tuned import tuned
-from mocamp.plugin.cmlm_task import CmlmTask
-from mocamp.plugin.compat import one_line_errors, option
-from mocamp.plugin.flags import is_training, refuse, schedule
-from mocamp.plugin.safeguard import Safeguard
-from mocamp.plugin.saving import checkpoint_to_load
-from mocamp.plugin.seq2seq import Seq2seqTask
-from mocamp.plugin.task import TextConfig, unwrap
-from mocamp.plugin.validation import metric_for
-from mocamp.search import search
+from mocamp.plugin.errors import one_line_errors
+from mocamp.plugin.moca_flags import MocaConfig, calibration_defaults, candidate_decoding, check_calibration_flags
+from mocamp.plugin.model import FairseqModel, unwrap
+from mocamp.plugin.safeguard import Safeguard, Starter, enter_start
+from mocamp.plugin.start import checkpoint_to_load, read_once, resumes_own_run
+from mocamp.plugin.task import TextTask
 
-Search = ChoiceEnum(["beam", "diverse", "sampling"])
-SEARCH_FLAGS = {
-    "beam": "moca_candidates",
-    "groups": "moca_diverse_groups",
-    "diversity": "moca_diverse_strength",
-    "length_penalty": "moca_lenpen",
-    "no_repeat_ngram": "moca_no_repeat_ngram_size",
-    "min_len": "moca_min_len",
-    "max_len_a": "moca_max_len_a",
-    "max_len_b": "moca_max_len_b",
-}
-NOT_FOR_CMLMS: dict[str, tuple[Any, ...]] = {
-    "moca_search": ("diverse",),
-    "moca_diverse_groups": (None,),
-    "moca_diverse_strength": (1,),
-    "moca_lenpen": (None,),
-    "moca_no_repeat_ngram_size": (None,),
-    "moca_length_exponent": (1,),
-    "moca_position_weights": ("constant",),
-}
-
-
-@dataclass
-class MocaConfig(TextConfig):
-    moca_metric: str = option("rouge", "rank by rouge, bleu, chrf, bertscore, or your own module:function")
-    moca_bertscore_model: Optional[str] = option(None, "the encoder for bertscore (default: by language)")
-    moca_bertscore_layer: Optional[int] = option(None, "its layer (default: the tuned one, for known models)")
-    moca_momentum: float = option(0.99, "m: 1 keeps the generator fixed, and 0 makes it the trained model")
-    moca_candidates: int = option(16, "K: candidates for each source")
-    moca_search: Search = option("diverse", "how the shadow finds them")  # type: ignore[valid-type]
-    moca_diverse_groups: Optional[int] = option(None, "groups of the diverse search (default: K)")
-    moca_diverse_strength: float = option(1.0, "its penalty for a word that an earlier group chose")
-    moca_lenpen: Optional[float] = option(None, "the search's length penalty (default: as in validation)")
-    moca_no_repeat_ngram_size: Optional[int] = option(None, "block repeats of this size (default: as in validation)")
-    moca_min_len: Optional[int] = option(None, "fewest tokens in a candidate (default: as in validation)")
-    moca_max_len_a: Optional[float] = option(None, "a candidate has at most a * source length + b tokens")
-    moca_max_len_b: Optional[int] = option(None, "(default for both: as in validation)")
-
-    finetune_from_model: Optional[str] = II("checkpoint.finetune_from_model")
-    restore_file: str = II("checkpoint.restore_file")
-    save_dir: str = II("checkpoint.save_dir")
-    checkpoint_suffix: str = II("checkpoint.checkpoint_suffix")
-    no_save: bool = II("checkpoint.no_save")
-    valid_subset: str = II("dataset.valid_subset")
-    max_tokens_valid: Optional[int] = II("dataset.max_tokens_valid")
-    batch_size_valid: Optional[int] = II("dataset.batch_size_valid")
+UNCHOSEN = "the score of --moca-metric"  # the default of --best-checkpoint-metric
 
 
 @register_task("moca", dataclass=MocaConfig)
-class MocaTask(Seq2seqTask):
+class MocaTask(TextTask):
     name = "moca"
     from_checkpoint = True  # whether a checkpoint, and not the command line, may have supplied the settings
     shadow: Shadow | None = None
     safeguard: Safeguard | None = None
+    awaiting_score = False  # of a validation's first subset, which is the one that counts
 
     @classmethod
-    def training_defaults(cls, args: Namespace) -> dict[str, Any]:
-        score = args.moca_metric if args.moca_metric in METRICS else "metric"
-        chosen = schedule(args, lr=2e-5, warmup=100, max_tokens=1024, max_update=2000)
-        if network_class(vars(args)) is Cmlm:
-            chosen[LENGTH_SCORE] = 1.0
-        return {**chosen, "best_checkpoint_metric": score, "save_interval_updates": 200, "keep_interval_updates": 1}
+    def serves(cls, family: Family) -> bool:
+        return True
 
     @classmethod
-    def check_flags(cls, args: Namespace) -> None:
-        super().check_flags(args)
-        if not is_training(args):
-            return
-        if (start := checkpoint_to_load(args)) is None:
-            raise InputError("MoCa calibrates a trained model; add --finetune-from-model CHECKPOINT")
-        if args.moca_metric not in METRICS and ":" not in args.moca_metric:
-            raise InputError(f"--moca-metric must be {', '.join(METRICS)} or module:function, not {args.moca_metric}")
-        own = args.best_checkpoint_metric == "metric" and args.moca_metric not in METRICS
-        if args.disable_validation or not (own or metric_for(args.best_checkpoint_metric)):
-            culprit = "--disable-validation" if args.disable_validation else "--best-checkpoint-metric"
-            raise InputError(f"only a decoded metric shows whether MoCa helps; leave out {culprit}")
-        check_range("--moca-momentum", args.moca_momentum, 0.0, 1.0)
-        check_range("--moca-candidates", args.moca_candidates, 2, 128)
-        candidate_decoding(Decoding(), args)
-        if network_class(vars(args)) is StockCmlm:
-            raise InputError(f"--arch {args.arch} can only be decoded; MoCa calibrates the CMLMs of --task cmlm")
-        if network_class(vars(args)) is Cmlm:
-            refuse(args, NOT_FOR_CMLMS, "does not apply to a CMLM, whose candidates and score are its length beam's")
-            CmlmTask.read_options(Decoding(), parse_eval_arguments(args.eval_bleu_args))
-            if network_class(section(read_checkpoint(start), "model")) is not Cmlm:
-                raise InputError(f"{start} is not a CMLM; train one from it with --task cmlm, and calibrate that")
-        else:
-            refuse(args, {"cmlm_mask_bias": (1,)}, "applies only to a CMLM")
+    def training_defaults(cls, args: Namespace, family: Family) -> dict[str, Any]:
+        return {**calibration_defaults(args, family), "best_checkpoint_metric": UNCHOSEN}
+
+    @classmethod
+    def check_training(cls, args: Namespace, family: Family) -> None:
+        if args.best_checkpoint_metric == UNCHOSEN:
+            args.best_checkpoint_metric = args.moca_metric if args.moca_metric in METRICS else "metric"
+        super().check_training(args, family)
+        check_calibration_flags(args, family)
+
+    @classmethod
+    def own_scores(cls, args: Namespace, family: Family) -> list[str]:
+        return ["loss", "metric"]
 
     def metric_names(self) -> list[str]:
         name = self.cfg.moca_metric
@@ -134,79 +66,77 @@ class MocaTask(Seq2seqTask):
         return list(dict.fromkeys([name, *super().metric_names()]))
 
     def metric_options(self) -> MetricOptions:
-        model, layer = self.cfg.moca_bertscore_model, self.cfg.moca_bertscore_layer
-        return replace(super().metric_options(), bertscore_model=model, bertscore_layer=layer, device=self.device)
+        model, layer, device = self.cfg.moca_bertscore_model, self.cfg.moca_bertscore_layer, str(self.model.device)
+        return replace(super().metric_options(), bertscore_model=model, bertscore_layer=layer, device=device)
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         self.from_checkpoint = from_checkpoint
         self.model = super().build_model(cfg, from_checkpoint=True)  # its weights always come from a checkpoint
         return self.model
 
-    @property
-    def masked(self) -> bool:
-        return isinstance(self.model, Cmlm)
-
-    @property
-    def device(self) -> str:
-        return str(next(self.model.parameters()).device)
+    # Candidates
 
     @cached_property
     def decoding(self) -> Decoding:
-        return candidate_decoding(self.validation_decoding, self.cfg)
+        return candidate_decoding(self.family, self.validator.decoding, self.cfg)
 
     @one_line_errors()
     def candidates(self, source: Tensor, target: Tensor) -> Ranked:
-        """The shadow's candidates for padded sources (B, S), ranked against the references (B, N)."""
+        """Find the shadow's candidates for padded sources (B, S), and rank them against the references (B, N)."""
         assert self.shadow is not None
+        request = Request(nbest=self.cfg.moca_candidates, keep_history=Ability.TRACE in self.family.abilities)
         dtype = next(self.model.parameters()).dtype
         # The shadow's weights stay in fp32, but it computes in the precision that the run has chosen.
         with torch.autocast("cuda", dtype) if source.is_cuda and dtype != torch.float32 else nullcontext():
-            found = search([tuned(self.shadow.network)], source, self.decoding, keep_history=self.masked)
-        text, metric = self.validator.text, self.validator.metrics(self.first_valid_split)[0]
+            found = Ensemble([self.shadow.network]).search(source, self.decoding, request)
+        text, metric = self.validator.text, self.validator.metrics(self.validator.first_split)[0]
         return rank_candidates(found, [text(ids) for ids in target.tolist()], text, metric.judge)
-
-    @property
-    def first_valid_split(self) -> str:
-        return str(self.cfg.valid_subset.split(",")[0])
 
     # The run's life
 
-    @one_line_errors()
-    def begin_epoch(self, epoch: int, model: Any) -> None:
-        """The first hook after the checkpoint has loaded. fairseq saves our state, but does not restore it."""
-        if self.shadow is not None:
-            return
+    def begin_training(self, model: FairseqModel) -> None:
+        """Set up the shadow and the safeguard. fairseq saves their state, but does not restore it."""
+        super().begin_training(model)
+        start = checkpoint_to_load(self.cfg)
+        assert start is not None
+        saved = read_once(start).get("task_state") or {}
         self.shadow = Shadow(model, self.cfg.moca_momentum)
-        path = checkpoint_to_load(self.cfg)
-        assert path is not None
-        state = read_checkpoint(path)
-        saved = state.get("task_state") or {}
-        if "shadow" in saved and self.resumed:
+        if "shadow" in saved and (resumes_own_run(self.cfg) or not self.cfg.finetune_from_model):
             self.shadow.load_state_dict(saved["shadow"])
+        if "start" in saved and resumes_own_run(self.cfg) and self.best_path.exists():
             self.safeguard = Safeguard(self.cfg.best_checkpoint_metric, saved["start"], saved["best"])
-            return
-        score = self.measure(load_network(state, self.folder, path).to(self.device))  # as stored, with its own ranking
-        self.safeguard = Safeguard(self.cfg.best_checkpoint_metric, score, score)
-        writes = not self.cfg.no_save and not (torch.distributed.is_initialized() and torch.distributed.get_rank())
-        best = Path(self.cfg.save_dir, f"checkpoint_best{self.cfg.checkpoint_suffix}.pt")
-        self.safeguard.enter_start(path, best if writes else None, self.cfg.eval_bleu_args)
+        else:
+            self.safeguard = self.measure_start(model, start)
 
     @property
-    def resumed(self) -> bool:
-        """fairseq restores its best score only when it carries on a run."""
-        return hasattr(checkpoint_utils.save_checkpoint, "best")
+    def best_path(self) -> Path:
+        return Path(self.cfg.save_dir, f"checkpoint_best{self.cfg.checkpoint_suffix}.pt")
 
-    def measure(self, network: Transformer) -> float:
-        """A network's validation score. Every worker decodes the whole split, and so agrees."""
-        split, sums = self.first_valid_split, Counter[str]()
-        pairs, network = self.dataset(split), tuned(network)
-        for batch in pairs.batch_by_size(pairs.ordered_indices(), self.cfg.max_tokens_valid, self.cfg.batch_size_valid):
-            sample = utils.apply_to_sample(lambda x: x.to(self.device), pairs.collater([pairs[i] for i in batch]))
-            sums.update(self.validator.statistics(network, sample, self.validation_decoding))
-        return self.validator.scores(sums)[self.cfg.best_checkpoint_metric]
+    def measure_start(self, model: FairseqModel, start: Path) -> Safeguard:
+        """Score the model as every later validation will, and make `checkpoint_best.pt` the best that is known.
+
+        The starting checkpoint competes too where this run decodes it differently, and so does an earlier run's best.
+        """
+        as_stored, earlier_best = self.stored_network(start), self.best_path
+        self.validator.choose_settings(model)
+        starters = [Starter(self.validator.measure(model), start, model)]
+        if as_stored.config.options != model.config.options:
+            starters.append(Starter(self.validator.measure(as_stored), start, as_stored))
+        if earlier_best.exists() and not earlier_best.samefile(start):
+            network = self.stored_network(earlier_best)
+            starters.append(Starter(self.validator.measure(network), earlier_best, network))
+        if torch.distributed.is_initialized():
+            torch.distributed.barrier()  # every worker has read the earlier best before one of them replaces it
+        is_first_worker = not torch.distributed.is_initialized() or torch.distributed.get_rank() == 0
+        best_path = self.best_path if is_first_worker and not self.cfg.no_save else None
+        return enter_start(self.cfg.best_checkpoint_metric, starters, best_path, self.cfg.eval_bleu_args)
+
+    def stored_network(self, path: Path) -> Any:
+        """Open a checkpoint with its own options, on this run's device and in its precision."""
+        return load_network(read_once(path), self.folder, path).to(next(self.model.parameters()))
 
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
-        """fairseq calls this once for each update, and also after an AMP overflow, which lowers the loss scale."""
+        """Update the model and its shadow. After an AMP overflow, which lowers the loss scale, neither moves."""
         assert self.shadow is not None
         scale = optimizer.scaler.get_scale() if isinstance(optimizer, AMPOptimizer) else None
         super().optimizer_step(optimizer, model, update_num)
@@ -214,25 +144,17 @@ class MocaTask(Seq2seqTask):
             self.shadow.follow(unwrap(model))
 
     def begin_valid_epoch(self, epoch: int, model: Any) -> None:
+        super().begin_valid_epoch(epoch, model)
         self.awaiting_score = True
 
     def post_validate(self, model: Any, stats: dict[str, Any], agg: Any) -> None:
-        if self.safeguard is not None and self.awaiting_score:  # only the first subset counts
+        if self.safeguard is not None and self.awaiting_score:
             self.safeguard.observe(stats[self.safeguard.score])
         self.awaiting_score = False
 
     def state_dict(self) -> dict[str, Any]:
         if self.shadow is None or self.safeguard is None:
             return super().state_dict()
+        self.safeguard.note_saving()
         scores = {"start": self.safeguard.start, "best": self.safeguard.best}
         return {**super().state_dict(), **scores, "shadow": self.shadow.state_dict()}
-
-
-def candidate_decoding(base: Decoding, cfg: Any) -> Decoding:
-    changes = {name: getattr(cfg, theirs) for name, theirs in SEARCH_FLAGS.items()}
-    kind = str(cfg.moca_search)
-    if kind != "diverse" and changes["groups"] is not None:
-        raise InputError("--moca-diverse-groups needs --moca-search diverse")
-    changes["groups"] = (changes["groups"] or changes["beam"]) if kind == "diverse" else 1
-    decoding = base.updated({**changes, "sampling": kind == "sampling"}, lambda name: flag(SEARCH_FLAGS[name]))
-    return replace(decoding, lengths=decoding.beam)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from mocamp.decoding import check_range
+from mocamp.settings import check_range
 
 # With each flag, the values that leave every rank a whole and equal copy of the weights and the optimizer.
 WHOLE_COPIES: dict[str, tuple[Any, ...]] = {
@@ -20,6 +20,7 @@ WHOLE_COPIES: dict[str, tuple[Any, ...]] = {
 
 
 def rank_defaults(args: Namespace) -> dict[str, Any]:
+    """Choose the flags that let several workers train together, on CPUs and under torchrun too."""
     # fairseq would broadcast the checkpoint as objects that torch's safe loader refuses.
     chosen: dict[str, Any] = {"load_checkpoint_on_all_dp_ranks": True}
     if args.cpu or not torch.cuda.is_available():
@@ -36,15 +37,13 @@ def rank_defaults(args: Namespace) -> dict[str, Any]:
     return chosen
 
 
-def honour_cpu(args: Namespace) -> None:
-    """Under `--cpu`, fairseq still moves the gradients' norm to any GPU that it sees, and then fails to clip them."""
-    if args.cpu:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # for spawned workers; this process may have seen the GPU already
-        torch.cuda.is_available = lambda: False
+def hide_gpus() -> None:
+    """Keep the workers that a run on CPUs spawns away from the GPUs."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
-def honour_shards(args: Namespace) -> None:
-    """`fairseq-generate` accepts `--num-shards` and `--shard-id`, but splits its input by the ranks' flags."""
+def split_input_by_shard(args: Namespace) -> None:
+    """Turn `--num-shards` and `--shard-id` into the ranks' flags, by which `fairseq-generate` splits its input."""
     check_range("--num-shards", args.num_shards, 1, 2**20)
     check_range("--shard-id", args.shard_id, 0, args.num_shards - 1)
     if args.num_shards > 1:

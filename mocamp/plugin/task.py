@@ -1,116 +1,149 @@
-"""What our tasks share: flags, data, models and decoded validation."""
+"""What our tasks share: flags, data, models, decoded validation and generation, for any family."""
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Optional
 
 import torch
 from fairseq import utils
-from fairseq.data import data_utils
+from fairseq.criterions import CRITERION_DATACLASS_REGISTRY
 from fairseq.tasks import FairseqTask
-from fairseq.tasks.translation import TranslationConfig, TranslationTask
-from omegaconf import II
+from fairseq.tasks.translation import TranslationTask
+from omegaconf import II, DictConfig, OmegaConf
 
-from mocamp.decoding import Decoding
+from mocamp.decoding import Decoding, parse_eval_arguments
 from mocamp.errors import InputError
-from mocamp.families.cmlm.network import Cmlm, StockCmlm
-from mocamp.formats.architecture import SETTINGS, STRUCTURE, flag, network_class, network_config
-from mocamp.formats.checkpoint import FINGERPRINTS, flatten, read_checkpoint, section
+from mocamp.families.base import Ability, Family
+from mocamp.families.ensemble import Ensemble
+from mocamp.formats.architecture import family_in, network_config
+from mocamp.formats.checkpoint import FINGERPRINTS, check_belongs, flatten, section
 from mocamp.formats.folder import Folder
-from mocamp.formats.generation import FAIRSEQ_NAMES, UNSET, parse_eval_arguments, with_fairseq
 from mocamp.metrics import MetricOptions
-from mocamp.nn.transformer import Transformer
-from mocamp.nn.tuned import tuned
+from mocamp.plugin import patches
 from mocamp.plugin.adam import take_step
 from mocamp.plugin.allocator import keep_freed_memory
-from mocamp.plugin.cmlm_model import CmlmModel
-from mocamp.plugin.compat import one_line_errors
-from mocamp.plugin.criterion import Logs, counted
+from mocamp.plugin.criterion import Logs, without_filler
+from mocamp.plugin.data import as_corpus, open_folder
 from mocamp.plugin.dataset import Pairs
-from mocamp.plugin.flags import is_training, refuse, steer
-from mocamp.plugin.generation import NEVER_HONOURED
-from mocamp.plugin.model import FairseqFace, StockCmlmFace
-from mocamp.plugin.ranks import WHOLE_COPIES, honour_cpu, honour_shards, rank_defaults
-from mocamp.plugin.saving import checkpoint_to_load, is_finished, save_atomically
+from mocamp.plugin.errors import one_line_errors
+from mocamp.plugin.flags import check_training_flags, is_generating, is_training, with_adam
+from mocamp.plugin.generation import (
+    DecodingConfig,
+    Generator,
+    generation_defaults,
+    read_options,
+    read_validation_options,
+)
+from mocamp.plugin.model import FairseqModel, model_class, tie_embeddings_by_default, unwrap
+from mocamp.plugin.ranks import hide_gpus, rank_defaults, split_input_by_shard
+from mocamp.plugin.start import (
+    checkpoint_to_load,
+    checkpoints_to_decode,
+    forget_checkpoints,
+    inherited_arguments,
+    is_finished,
+    read_once,
+    starts_from_teacher,
+)
 from mocamp.plugin.validation import Validator, metric_for
-
-FACES: dict[type[Transformer], type[FairseqFace]] = {
-    Cmlm: CmlmModel,
-    StockCmlm: StockCmlmFace,
-    Transformer: FairseqFace,
-}
 
 
 @dataclass
-class TextConfig(TranslationConfig):
+class TextConfig(DecodingConfig):
     best_checkpoint_metric: str = II("checkpoint.best_checkpoint_metric")
+    valid_subset: str = II("dataset.valid_subset")
+    max_tokens_valid: Optional[int] = II("dataset.max_tokens_valid")
+    batch_size_valid: Optional[int] = II("dataset.batch_size_valid")
 
 
 class TextTask(TranslationTask):
     name: ClassVar[str]  # of the task, and of its criterion
-    unhonoured: ClassVar[dict[str, tuple[Any, ...]]]  # generation flags, with the values that ask for nothing
     folder: Folder
     fingerprints: torch.Tensor
-    validated: Transformer | None = None  # the model, tuned; an update puts it out of date
+    family: Family  # of the first model
     limits: Any = None  # the most tokens that all the models take in a source and in a target
+    ensemble: Ensemble | None = None  # the model, ready to validate; an update puts it out of date
+    has_begun = False  # to train
 
     # Flags
 
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
         super().add_args(parser)
-        steer(parser, cls.flag_defaults, cls.check_flags)
+        patches.add_defaults_and_checks(parser, cls.flag_defaults, cls.check_flags)
 
     @classmethod
     def flag_defaults(cls, args: Namespace) -> dict[str, Any]:
+        """Choose defaults for fairseq's flags, given a first reading of the command line."""
+        family = cls.family_asked_for(args)
         if is_training(args):
-            shared = {"criterion": cls.name, **rank_defaults(args)}
-            return {**shared, **cls.training_defaults(args), **inherited_architecture(args)}
-        if not hasattr(args, "beam"):
-            return {} if args.batch_size else {"max_tokens": 4096}
-        decoding = cls.folder_decoding(open_folder(args))
-        chosen = {theirs: getattr(decoding, ours) for ours, theirs in FAIRSEQ_NAMES.items()}
-        return {name: UNSET if value is None else value for name, value in chosen.items()}
+            own = with_adam(args, cls.training_defaults(args, family))
+            return {"criterion": cls.name, **rank_defaults(args), **own, **inherited_arguments(args)}
+        if is_generating(args):
+            return generation_defaults(family.default_decoding(open_folder(args).decoding))
+        return {} if args.batch_size else {"max_tokens": 4096}
 
     @classmethod
-    def folder_decoding(cls, folder: Folder) -> Decoding:
-        return folder.default_decoding()
+    def family_asked_for(cls, args: Namespace) -> Family:
+        """Find the family of `--arch` or of the first `--path`, and refuse one that this task does not serve."""
+        if not is_training(args):
+            family = family_in(section(read_once(checkpoints_to_decode(args)[0]), "model"))
+        elif getattr(args, "arch", None):
+            family = family_in(vars(args))
+            family.check_trainable(args.arch)
+        else:
+            raise InputError(f"--task {cls.name} needs --arch")
+        if not cls.serves(family):
+            raise InputError(f"this model is {family.description}; use --task {family.task}")
+        return family
 
     @classmethod
-    def training_defaults(cls, args: Namespace) -> dict[str, Any]:
-        raise NotImplementedError
+    def serves(cls, family: Family) -> bool:
+        return family.task == cls.name
+
+    @classmethod
+    def training_defaults(cls, args: Namespace, family: Family) -> dict[str, Any]:
+        return dict(family.training_defaults(args.arch, fine_tuning=bool(args.finetune_from_model)))
 
     @classmethod
     def check_flags(cls, args: Namespace) -> None:
-        if hasattr(args, "beam"):
-            cls.read_options(Decoding(), vars(args))
-            honour_shards(args)
-        for path in checkpoints_named(args):
-            open_folder(args).check_dictionaries(read_checkpoint(path), path)
-        if not is_training(args):
-            return
-        honour_cpu(args)
-        if args.criterion != cls.name:
-            raise InputError(f"--task {cls.name} needs --criterion {cls.name}, not {args.criterion}")
-        if args.lr_scheduler == "inverse_sqrt" and args.warmup_updates < 1:
-            raise InputError("--warmup-updates must be 1 or more; for a constant rate, add --lr-scheduler fixed")
-        if args.ddp_backend in ("fully_sharded", "slowmo"):
-            raise InputError(f"--ddp-backend {args.ddp_backend} is not supported; use pytorch_ddp or legacy_ddp")
-        harmless = {**WHOLE_COPIES, "sentence_avg": (False,), "write_checkpoints_asynchronously": (False,)}
-        refuse(args, harmless, f"is not supported by --task {cls.name}")
+        """Refuse what cannot work before any work starts."""
+        family, folder = cls.family_asked_for(args), open_folder(args)
+        if folder.target.prefix and Ability.WRITE_BOS not in family.abilities:
+            raise InputError(
+                f"{folder.path} has BART's tokenizer, whose <s> {family.description} cannot write; prepare it afresh"
+            )
+        paths = filter(None, [checkpoint_to_load(args)]) if is_training(args) else checkpoints_to_decode(args)
+        for path in paths:
+            check_belongs(read_once(path), path, folder)
+        if is_generating(args):
+            read_options(family, Decoding(), vars(args))
+            split_input_by_shard(args)
+        if is_training(args):
+            cls.check_training(args, family)
+
+    @classmethod
+    def check_training(cls, args: Namespace, family: Family) -> None:
+        check_training_flags(args, cls.name)
+        read_validation_options(family, Decoding(), parse_eval_arguments(args.eval_bleu_args))
+        score = args.best_checkpoint_metric
+        if not metric_for(score) and score not in (own := cls.own_scores(args, family)):
+            raise InputError(
+                f"--best-checkpoint-metric {score} is not logged; choose bleu, chrf, rouge, {', '.join(own)}"
+            )
+        if metric_for(score) or score.endswith(("accuracy", "metric")):
+            args.maximize_best_checkpoint_metric = True
         if is_finished(args):
             print(f"{args.save_dir} has made its {args.max_update} updates; raise --max-update to go on")
             raise SystemExit(0)
-        if metric_for(args.best_checkpoint_metric) or args.best_checkpoint_metric.endswith(("accuracy", "metric")):
-            args.maximize_best_checkpoint_metric = True
+        if args.cpu:
+            hide_gpus()
 
     @classmethod
-    def read_options(cls, decoding: Decoding, options: dict[str, Any]) -> Decoding:
-        """Apply fairseq's generation options, refusing those that would have no effect."""
-        refuse(Namespace(**options), {**NEVER_HONOURED, **cls.unhonoured}, f"cannot be honoured by --task {cls.name}")
-        return with_fairseq(decoding, options)
+    def own_scores(cls, args: Namespace, family: Family) -> list[str]:
+        """List the validation scores that need no decoding."""
+        return ["loss", "ppl", *family.logged]
 
     # Data and models
 
@@ -118,37 +151,50 @@ class TextTask(TranslationTask):
     @one_line_errors()
     def setup_task(cls, cfg: Any, **kwargs: Any) -> Any:
         keep_freed_memory()
-        save_atomically()
+        patches.save_atomically()
+        patches.clip_on_the_gradients_device()
         folder = open_folder(cfg)
-        cfg.source_lang, cfg.target_lang = folder.source_lang, folder.target_lang
+        cfg.source_lang, cfg.target_lang = folder.languages
         fingerprints = torch.tensor(folder.fingerprints)
         task = super().setup_task(cfg, **kwargs)
         task.folder, task.fingerprints = folder, fingerprints
         return task
 
     @one_line_errors()
-    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> FairseqFace:
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> FairseqModel:
+        family, joined = family_in(flatten(cfg)), self.src_dict == self.tgt_dict
+        if not from_checkpoint and not family.opens_in_stock_fairseq():
+            tie_embeddings_by_default(cfg, joined_dictionary=joined)
         arguments = flatten(cfg)
-        face = FACES[network_class(arguments)]
-        if arguments.get("share_all_embeddings") and self.src_dict != self.tgt_dict:
+        if arguments.get("share_all_embeddings") and not joined:
             raise InputError("--share-all-embeddings needs a joined dictionary")
-        model = face(network_config(arguments, len(self.src_dict), len(self.tgt_dict)))
+
+        model = model_class(family)(network_config(arguments, len(self.src_dict), len(self.tgt_dict)))
         model.fingerprints = self.fingerprints
-        if isinstance(model, Cmlm):
+        if not family.opens_in_stock_fairseq():
             model.register_buffer(FINGERPRINTS, self.fingerprints.clone())
         if not from_checkpoint:
             like_bert = arguments.get("apply_bert_init") or arguments["arch"].startswith("bart")
             model.initialize(0.02 if like_bert else None)
+            model.loads_teacher = starts_from_teacher(cfg)
+
+        if self.limits is None:
+            self.family = family
         self.limits = utils.resolve_max_positions(self.limits, model.max_positions())
         self.cfg.max_source_positions, self.cfg.max_target_positions = self.limits
-        self.validation_decoding  # noqa: B018 - a bad --eval-bleu-args is refused now, not after the first epoch
         return model
+
+    def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
+        """Build a criterion from the settings that are its own. A stored run lists some of the model's among them."""
+        if isinstance(cfg, DictConfig) and (config_class := CRITERION_DATACLASS_REGISTRY.get(cfg._name)):
+            cfg = OmegaConf.masked_copy(cfg, [one.name for one in fields(config_class) if one.name in cfg])
+        return super().build_criterion(cfg, *args, **kwargs)
 
     def state_dict(self) -> dict[str, Any]:
         return {"fingerprints": self.fingerprints.tolist()}
 
     def max_positions(self) -> None:
-        """The model's limits are the only ones."""
+        """Name no limits, since the model's are the only ones."""
 
     @one_line_errors()
     def load_dataset(self, split: str, epoch: int = 1, combine: bool = False, **kwargs: Any) -> None:
@@ -162,7 +208,23 @@ class TextTask(TranslationTask):
     def build_dataset_for_inference(self, src_tokens: Any, src_lengths: Any, constraints: Any = None) -> Pairs:
         return Pairs(super().build_dataset_for_inference(src_tokens, src_lengths), "input", self.limits)
 
+    @one_line_errors()
+    def build_generator(self, models: list[Any], args: Any, **unused: Any) -> Generator:
+        forget_checkpoints()
+        return Generator(models, self.folder.decoding, {**flatten(self.cfg), **flatten(args)})
+
     # Training
+
+    @one_line_errors()
+    def begin_epoch(self, epoch: int, model: Any) -> None:
+        if not self.has_begun:
+            self.has_begun = True
+            self.begin_training(unwrap(model))
+            forget_checkpoints()
+
+    def begin_training(self, model: FairseqModel) -> None:
+        """Prepare for the first update. The checkpoint has loaded by now."""
+        self.family.learn_from(model, as_corpus(self.dataset(self.cfg.train_subset), self.folder))
 
     def train_step(
         self,
@@ -175,78 +237,43 @@ class TextTask(TranslationTask):
     ) -> tuple[Any, Any, dict[str, Any]]:
         idle = ignore_grad or sample.get("filler", False)
         loss, size, log = super().train_step(sample, model, criterion, optimizer, update_num, idle)
-        return counted(sample, loss, size, log)
+        return without_filler(sample, loss, size, log)
 
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
-        self.validated = None
+        self.ensemble = None
         take_step(optimizer)
 
     # Validation
 
     def metric_names(self) -> list[str]:
-        names = [metric_for(self.cfg.best_checkpoint_metric), "bleu" if self.cfg.eval_bleu else None]
-        return [name for name in dict.fromkeys(names) if name]
+        """List the decoded metrics. The first also chooses the family's validated settings."""
+        names = [name for name in (metric_for(self.cfg.best_checkpoint_metric),) if name]
+        if self.cfg.eval_bleu or (self.family.validated_settings and not names):
+            names.append("bleu")
+        return list(dict.fromkeys(names))
 
     def metric_options(self) -> MetricOptions:
         return MetricOptions(tokenize="none" if self.cfg.eval_tokenized_bleu else None)
 
     @cached_property
     def validator(self) -> Validator:
-        return Validator(self.cfg, self.folder, self.datasets, self.metric_names(), self.metric_options())
+        defaults = self.family.default_decoding(self.folder.decoding)
+        decoding = read_validation_options(self.family, defaults, parse_eval_arguments(self.cfg.eval_bleu_args))
+        return Validator(self.cfg, self.folder, self.datasets, decoding, self.metric_names(), self.metric_options())
 
-    @cached_property
-    def validation_decoding(self) -> Decoding:
-        options = parse_eval_arguments(self.cfg.eval_bleu_args)
-        known = [name for name in FAIRSEQ_NAMES.values() if name != "cmlm_fast"]
-        for name in options.keys() - {*known, *NEVER_HONOURED, "iter_decode_force_max_iter"}:
-            raise InputError(f"--eval-bleu-args cannot set {name}; choose from {', '.join(known)}")
-        return self.read_options(self.folder_decoding(self.folder), options)
+    @one_line_errors()
+    def begin_valid_epoch(self, epoch: int, model: Any) -> None:
+        if self.family.validated_settings:
+            self.validator.choose_settings(unwrap(model))
 
     @one_line_errors()
     def valid_step(self, sample: dict[str, Any], model: Any, criterion: Any) -> tuple[Any, Any, dict[str, Any]]:
         loss, size, log = FairseqTask.valid_step(self, sample, model, criterion)
         if self.metric_names():
-            self.validated = self.validated or tuned(unwrap(model))
-            log.update(self.validator.statistics(self.validated, sample, self.validation_decoding))
-        return counted(sample, loss, size, log)
+            self.ensemble = self.ensemble or Ensemble([unwrap(model)])
+            log.update(self.validator.statistics(self.ensemble, sample, self.validator.decoding))
+        return without_filler(sample, loss, size, log)
 
     def reduce_metrics(self, logging_outputs: Logs, criterion: Any) -> None:
         FairseqTask.reduce_metrics(self, logging_outputs, criterion)
         self.validator.log(logging_outputs)
-
-
-def unwrap(model: Any) -> FairseqFace:
-    """The model inside any data-parallel wrappers."""
-    return next(module for module in model.modules() if isinstance(module, FairseqFace))
-
-
-def open_folder(cfg: Any) -> Folder:
-    path = utils.split_paths(cfg.data)[0]
-    languages = (cfg.source_lang, cfg.target_lang) if cfg.source_lang and cfg.target_lang else None
-    if languages is None and Path(path).is_dir() and all(inferred := data_utils.infer_language_pair(path)):
-        languages = inferred
-    return Folder.open(Path(path), languages)
-
-
-def checkpoints_named(args: Namespace) -> list[Path]:
-    if is_training(args):
-        return [path] if (path := checkpoint_to_load(args)) else []
-    if not args.path:
-        raise InputError("--path must name a checkpoint")
-    suffix = getattr(args, "checkpoint_suffix", "")  # fairseq-validate has no such flag
-    return [Path(path.replace(".pt", f"{suffix}.pt")) for path in utils.split_paths(args.path)]
-
-
-def inherited_architecture(args: Namespace) -> dict[str, Any]:
-    """With `--finetune-from-model`, the size flags need not be repeated, and may not contradict it."""
-    if not args.finetune_from_model:
-        return {}
-    start = section(read_checkpoint(Path(args.finetune_from_model)), "model")
-    kinds = network_class(start), network_class(vars(args))
-    if kinds[0] is not kinds[1] and kinds != (Transformer, Cmlm):
-        raise InputError(f"--arch {args.arch} does not match {args.finetune_from_model}; use --arch {start['arch']}")
-    for name in STRUCTURE:
-        if name in start and getattr(args, name, start[name]) != start[name] and "positions" not in name:
-            raise InputError(f"{flag(name)} differs from that of {args.finetune_from_model}; leave the flag out")
-    inherited = (*STRUCTURE, *SETTINGS) if kinds[0] is kinds[1] else STRUCTURE
-    return {name: start[name] for name in inherited if start.get(name) is not None}

@@ -2,73 +2,104 @@
 
 import json
 import logging
+import math
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
+from fairseq import utils
 from fairseq.data import data_utils, encoders
 from fairseq.logging import metrics
 
-from mocamp.decoding import Decoding
+from mocamp.decoding import SETTINGS, Decoding
+from mocamp.families.ensemble import Ensemble
+from mocamp.families.registry import family_of
 from mocamp.formats.folder import Folder
 from mocamp.formats.text import one_line, read_texts
 from mocamp.metrics import METRICS, Metric, MetricOptions, build_metric
 from mocamp.metrics.base import ROUGE_KINDS
 from mocamp.nn.transformer import Transformer
 from mocamp.plugin.criterion import Logs, total
-from mocamp.search import search
-from mocamp.symbols import EOS
+from mocamp.symbols import is_word
 
 logger = logging.getLogger(__name__)
 
 
 def metric_for(score: str) -> str | None:
-    """The metric that logs this score, if any does."""
+    """Name the metric that logs this score, if any does."""
     return "rouge" if score in ROUGE_KINDS else score if score in METRICS else None
 
 
+def climb(score: Callable[[float], float], value: float, step: float, within: tuple[float, float]) -> float:
+    """Step a value up or down for as long as its score rises."""
+    score = cache(score)
+    while True:
+        neighbours = [other for other in (value - step, value + step) if within[0] <= other <= within[1]]
+        best = max([value, *neighbours], key=score)
+        if best == value:
+            return value
+        value = best
+
+
 class Validator:
+    """Scores a model's outputs on the validation splits, by the named metrics."""
+
     def __init__(
-        self, cfg: Any, folder: Folder, datasets: Mapping[str, Any], names: Sequence[str], options: MetricOptions
+        self,
+        cfg: Any,
+        folder: Folder,
+        datasets: Mapping[str, Any],
+        decoding: Decoding,
+        names: Sequence[str],
+        options: MetricOptions,
     ) -> None:
-        self.cfg, self.folder, self.datasets, self.names, self.options = cfg, folder, datasets, names, options
+        self.cfg, self.folder, self.datasets = cfg, folder, datasets
+        self.decoding, self.names, self.options = decoding, names, options
         detok_arguments = json.loads(cfg.eval_bleu_detok_args)
         self.detokenizer = encoders.build_tokenizer(Namespace(tokenizer=cfg.eval_bleu_detok, **detok_arguments))
         self._references: dict[str, list[str]] = {}
         self._metrics: list[Metric] = []
 
+    @property
+    def first_split(self) -> str:
+        """Name the split whose score counts."""
+        return str(self.cfg.valid_subset.split(",")[0])
+
     def text(self, ids: Sequence[int]) -> str:
+        """Turn a target's ids into the text that is scored."""
         tokenizer = self.folder.target
         if self.cfg.eval_bleu_remove_bpe and tokenizer.file is None:
-            pieces = " ".join(tokenizer.symbols[index] for index in ids if index > EOS)
+            pieces = " ".join(tokenizer.symbols[index] for index in ids if is_word(index))
             text = data_utils.post_process(pieces, self.cfg.eval_bleu_remove_bpe)
         else:
             text = tokenizer.decode(ids)
         return str(self.detokenizer.decode(text))
 
     def references(self, split: str) -> list[str]:
-        """The untouched text if the folder has it, and otherwise the targets, detokenized."""
+        """Give the untouched text if the folder has it, and otherwise the targets, detokenized."""
         if split not in self._references:
             targets, raw = self.datasets[split].tgt, self.folder.raw(split)
-            texts = list(read_texts(raw, "target")) if raw.exists() else []
+            texts = list(read_texts(raw, "source" if self.folder.reversed else "target")) if raw.exists() else []
             if len(texts) != len(targets):
                 texts = [self.text(targets[index].tolist()) for index in range(len(targets))]
             self._references[split] = texts
         return self._references[split]
 
     def metrics(self, split: str) -> list[Metric]:
-        """The first split that is asked for decides their language."""
+        """Build the metrics. The first split that is asked for decides their language."""
         if not self._metrics:
             self._metrics = [build_metric(name, self.references(split), self.options) for name in self.names]
         return self._metrics
 
-    def statistics(self, network: Transformer, sample: Mapping[str, Any], decoding: Decoding) -> dict[str, float]:
-        """A batch's summed statistics, under keys that fairseq adds up across workers and does not print."""
+    def statistics(self, ensemble: Ensemble, sample: Mapping[str, Any], decoding: Decoding) -> dict[str, float]:
+        """Sum a batch's statistics, under keys that fairseq adds up across workers and does not print."""
         source, split = sample["net_input"]["src_tokens"], sample["split"]
-        best = search([network], source, decoding).tokens[:, 0]
-        outputs = best * (source > EOS).any(1, keepdim=True)  # blank stays so
-        texts = [one_line(self.text(ids)) for ids in outputs.tolist()]
+        outputs = ensemble.search(source, decoding).tokens[:, 0].tolist()
+        has_text = is_word(source).any(1).tolist()  # an empty source gets an empty output
+        texts = [one_line(self.text(ids if wanted else [])) for ids, wanted in zip(outputs, has_text, strict=True)]
         references = [self.references(split)[index] for index in sample["id"].tolist()]
         if self.cfg.eval_bleu_print_samples:
             logger.info(f"example hypothesis: {texts[0]}")
@@ -81,7 +112,29 @@ class Validator:
             )
         return sums
 
+    def measure(self, network: Transformer, decoding: Decoding | None = None) -> float:
+        """Score a network on the first split, in validation's own batches. Every worker decodes all of it."""
+        pairs, ensemble, sums = self.datasets[self.first_split], Ensemble([network]), Counter[str]()
+        for batch in pairs.batch_by_size(pairs.ordered_indices(), self.cfg.max_tokens_valid, self.cfg.batch_size_valid):
+            sample = utils.apply_to_sample(lambda x: x.to(network.device), pairs.collater([pairs[i] for i in batch]))
+            sums.update(self.statistics(ensemble, sample, decoding or self.decoding))
+        scores = self.scores(sums)
+        return scores.get(self.cfg.best_checkpoint_metric, scores[self._metrics[0].name])
+
+    def choose_settings(self, network: Transformer) -> None:
+        """Choose the decoding settings that the family leaves to validation, and store them in the network."""
+        for name, step in family_of(network).validated_settings.items():
+            if getattr(self.decoding, name) is None:
+                stored: Any = network.get_submodule(name)
+                score = partial(self._measure_with, network, name)
+                stored.value = climb(score, stored.value, step, SETTINGS[name].within or (-math.inf, math.inf))
+                logger.info(f"validation chose {name} {stored.value:g}")
+
+    def _measure_with(self, network: Transformer, name: str, value: Any) -> float:
+        return self.measure(network, replace(self.decoding, **{name: value}))
+
     def scores(self, sums: Mapping[str, float]) -> dict[str, float]:
+        """Turn summed statistics into each metric's corpus scores."""
         scores = {}
         for metric in self._metrics:
             totals = [value for key, value in sums.items() if key.startswith(f"_{metric.name}_")]

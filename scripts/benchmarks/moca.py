@@ -7,6 +7,7 @@ import argparse
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -17,8 +18,11 @@ from benchmarks.decoding.internals import load_stock
 from benchmarks.harness import TimedProcess, clock, machine, print_table
 
 import mocamp
-from mocamp.api.batching import padded
 from mocamp.decoding import Decoding
+from mocamp.families.base import Batch
+from mocamp.families.candidates import Request, padded
+from mocamp.families.ensemble import Ensemble
+from mocamp.families.noise import fixed_noise
 from mocamp.formats.folder import Folder
 from mocamp.formats.text import read_pairs
 from mocamp.formats.tokenizers import cut
@@ -27,8 +31,6 @@ from mocamp.metrics.rouge import split_sentences
 from mocamp.moca.candidates import rank_candidates
 from mocamp.moca.loss import Objective, moca_losses
 from mocamp.moca.shadow import Shadow
-from mocamp.nn.tuned import tuned
-from mocamp.search import search
 from mocamp.symbols import BOS, EOS, PAD
 
 OBJECTIVE = Objective(margin=0.01, length_exponent=1.0, likelihood_weight=1.0)
@@ -68,11 +70,17 @@ def ours(path: Path, device: str, decoding: Decoding) -> Step:
     model = mocamp.load(path, device=device)
     network, text = model.network.requires_grad_(), model.folder.target.decode
     shadow, metric = Shadow(network, 0.99), build_metric("rouge", [], MetricOptions(language="en"))
+
+    def score(source: torch.Tensor, target: torch.Tensor, ranked: Any) -> torch.Tensor:
+        noise = partial(fixed_noise, torch.arange(len(source), device=source.device))
+        batch = Batch(source=source, target=target, smoothing=0.0, noise=noise)
+        return moca_losses(network, batch, ranked, OBJECTIVE).total
+
     return timed(
         network,
-        lambda source: search([tuned(shadow.network)], source, decoding),
+        lambda source: Ensemble([shadow.network]).search(source, decoding, Request(nbest=decoding.beam)),
         lambda found, targets: rank_candidates(found, [text(row) for row in targets], text, metric.judge),
-        lambda source, target, ranked: moca_losses(network, source, target, ranked, OBJECTIVE).total,
+        score,
     )
 
 
@@ -138,7 +146,7 @@ def main() -> None:
         (cut(ids, args.source_tokens or 1024), other) for ids, other in encoded if len(ids) >= (args.source_tokens or 0)
     ]
     lengths = {"min_len": args.target_tokens or 1, "max_len_b": args.target_tokens or 200}
-    decoding = Decoding(beam=args.candidates, force_bos=folder.default_decoding().force_bos, **lengths)
+    decoding = Decoding(beam=args.candidates, force_bos=folder.decoding.get("force_bos", False), **lengths)
     contenders = {
         step.__name__: TimedProcess(step, args.model, args.device, decoding, threads=args.threads)
         for step in (plain, ours)

@@ -23,7 +23,7 @@ def draw(title: str, table: list[Row], metric: str, path: Path) -> None:
         axes.set(xlabel=x.replace("_", " "), ylabel=y.replace("_", " "))
 
     if title == "quality_speed":
-        lines("sentences_per_second", metric, lambda row: "autoregressive" if row["beam"] else f"ℓ = {row['lengths']}")
+        lines("sentences_per_second", metric, _search_name)
         for row in table:
             if row["beam"] or row["lengths"] == table[0]["lengths"]:
                 note = f"beam {row['beam']}" if row["beam"] else f"T = {row['passes']}"
@@ -42,3 +42,9 @@ def draw(title: str, table: list[Row], metric: str, path: Path) -> None:
     axes.grid(alpha=0.3, which="both")
     axes.legend()
     figure.savefig(path)
+
+
+def _search_name(row: Row) -> str:
+    if row["beam"]:
+        return "autoregressive"
+    return f"ℓ = {row['lengths']}" if row["lengths"] else "parallel"

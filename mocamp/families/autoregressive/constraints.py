@@ -25,7 +25,7 @@ def constrain(log_probs: Tensor, tokens: Tensor, limits: Tensor, decoding: Decod
 
 
 def repeating_words(tokens: Tensor, size: int) -> Tensor:
-    """The words that would repeat an n-gram, with padding in the other places. (M, step) -> (M, step - n + 1)."""
+    """List the words that would repeat an n-gram, with padding elsewhere. (M, step) -> (M, step - n + 1)."""
     ngrams = tokens.unfold(1, size, 1)
     repeats = (ngrams[:, :, :-1] == ngrams[:, -1:, 1:]).all(2)
     return ngrams[:, :, -1].masked_fill(~repeats, PAD)

@@ -1,17 +1,15 @@
 """Token log-probabilities of several targets for each source, computing every shared prefix once."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mocamp.nn.candidates import Candidates
 from mocamp.nn.grid import Grid
 from mocamp.nn.output import word_log_probs
 from mocamp.nn.transformer import Transformer
-from mocamp.symbols import EOS, PAD
+from mocamp.symbols import PAD
 
 
 class PrefixTree(NamedTuple):
@@ -23,11 +21,11 @@ class PrefixTree(NamedTuple):
     nodes: Tensor  # (B, K, N) the node that predicts each target token
 
 
-def prefix_tree(targets: Tensor) -> PrefixTree:
-    """Targets (B, K, N), padded on the right."""
+def prefix_tree(targets: Tensor, start_token: int) -> PrefixTree:
+    """Find the distinct prefixes of targets (B, K, N) that are padded on the right."""
     device, (_, count, length) = targets.device, targets.shape
     real = targets != PAD
-    inputs = F.pad(targets[:, :, :-1], (1, 0), value=EOS).masked_fill(~real, PAD)
+    inputs = F.pad(targets[:, :, :-1], (1, 0), value=start_token).masked_fill(~real, PAD)
     same_prefix = (inputs[:, :, None] == inputs[:, None]).cumprod(3, dtype=torch.uint8)
     first = same_prefix.argmax(2)  # (B, K, N) the first target that has this prefix
     is_node = real & (first == torch.arange(count, device=device)[:, None])
@@ -47,22 +45,13 @@ def prefix_tree(targets: Tensor) -> PrefixTree:
 
 
 def token_log_probs(network: Transformer, source: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """log p(y_t | y_<t, X), and the mean over the vocabulary there. (B, S), (B, K, N) -> (B, K, N) twice.
+    """Compute log p(y_t | y_<t, X), and the mean over the vocabulary there. (B, S), (B, K, N) -> (B, K, N) twice.
 
     Both are zero at padding.
     """
-    tree, decoder, real = prefix_tree(targets), network.decoder, targets != PAD
+    tree = prefix_tree(targets, network.config.start_token)
+    decoder, real = network.decoder, targets != PAD
     states = decoder(decoder.embed_tokens(tree.tokens), tree.positions, tree.grid, source=network.encode(source))
     picked, mean = word_log_probs(states, decoder.output_projection.weight, tree.nodes[real], targets[real])
     zeros = picked.new_zeros(targets.shape)
     return zeros.masked_scatter(real, picked), zeros.masked_scatter(real, mean)
-
-
-@torch.no_grad()
-def rerank(network: Transformer, source: Tensor, candidates: Candidates) -> Candidates:
-    """Order candidates by their mean token log-probability under `network`."""
-    log_probs, _ = token_log_probs(network, source, candidates.tokens)
-    scores = log_probs.sum(2) / (candidates.tokens != PAD).sum(2)
-    return replace(
-        candidates, log_probs=log_probs, scores=scores.where(candidates.scores.isfinite(), -torch.inf)
-    ).ranked()

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from mocamp.families.cmlm.masking import least_confident
 from mocamp.families.cmlm.network import MaskedModel
 from mocamp.nn.attention import Source
-from mocamp.nn.graphs import call, rounded_up
+from mocamp.nn.graphs import Graphs, call, rounded_up
 from mocamp.nn.grid import Grid
 from mocamp.nn.output import chunk_rows, mixed_log_probs, top_k
-from mocamp.symbols import BOS, EOS, PAD
+from mocamp.symbols import BOS, EOS, FIRST_WORD, PAD
 
 
 class Layout(NamedTuple):
@@ -24,7 +25,7 @@ class Layout(NamedTuple):
     by_source: Grid
 
 
-class Pass(NamedTuple):
+class Plan(NamedTuple):
     """Everything about a pass that follows from its mask counts, and so is known before the model runs."""
 
     layout: Layout
@@ -35,14 +36,15 @@ class Pass(NamedTuple):
 class Canvas:
     """The tokens and log-confidences of all candidates, in M rows.
 
-    The lengths reach the host once, here. They fix every later shape, so no pass waits for the device. Given `room`,
-    the model's longest target, all candidates are padded alike, which leaves few enough shapes for CUDA graphs.
+    The lengths reach the host once, here. They fix every later shape, so no pass waits for the device. For CUDA
+    `graphs`, all candidates are padded alike, up to the model's `longest` length, which leaves few shapes to record.
     """
 
-    def __init__(self, lengths: Tensor, lead: int, room: int | None = None) -> None:
+    def __init__(self, lengths: Tensor, lead: int, graphs: Graphs | None, longest: int) -> None:
+        self.graphs = graphs
         self.device, self.lead, self.lengths = lengths.device, lead, lengths.cpu()
-        self.sizes, self.packed = self.lengths + lead + 1, room is None
-        self.whole = self._latest = self._packed(self.sizes) if room is None else self._padded(room)
+        self.sizes, self.packed = self.lengths + lead + 1, graphs is None
+        self.whole = self._latest = self._packed(self.sizes) if self.packed else self._padded(lead + longest + 1)
         self._taking_part = self.sizes > 0
         owners, positions = self.whole.grid.places(self.device)
         ends = lead + lengths.flatten()[owners]
@@ -51,7 +53,7 @@ class Canvas:
         self.confidence = torch.zeros(len(owners), device=self.device)
 
     def _packed(self, sizes: Tensor) -> Layout:
-        """For the candidates whose size (B, L) is not zero."""
+        """Lay out the candidates whose size (B, L) is not zero."""
         flat, everyone = sizes.flatten(), self.sizes.flatten()
         grid = Grid.of(flat[flat > 0], self.device)
         owners, positions = grid.places(self.device)
@@ -65,21 +67,22 @@ class Canvas:
         rows = torch.arange(sources * count * width, device=self.device)
         return Layout(rows, rows % width, rows[::width], grid, Grid(sources, count * width))
 
-    def plan(self, counts: Tensor) -> Pass | None:
-        """The pass that masks `counts` (B, L) words, if any. Packed, it leaves out candidates with none to mask."""
+    def plan(self, counts: Tensor) -> Plan | None:
+        """Plan the pass that masks `counts` (B, L) words, if any. Packed, it leaves out candidates with none."""
         if not (size := int(counts.sum())):
             return None
         if self.packed and not torch.equal(counts > 0, self._taking_part):
             self._taking_part, self._latest = counts > 0, self._packed(self.sizes * (counts > 0))
-        return Pass(self._latest, counts.flatten().to(self.device), size if self.packed else rounded_up(size, 64))
+        return Plan(self._latest, counts.flatten().to(self.device), size if self.packed else rounded_up(size, 64))
 
     def run(
-        self, plan: Pass, networks: Sequence[MaskedModel], memories: Sequence[Sequence[Source]], *, keep_words: bool
+        self, plan: Plan, networks: Sequence[MaskedModel], memories: Sequence[Sequence[Source]], *, keep_words: bool
     ) -> Tensor:
-        """Returns the rows that were predicted."""
+        """Run a planned pass, and return the rows that it predicted."""
         state = (self.tokens, self.confidence, self.is_word, self.whole.grid)
-        graphs = None if self.packed else networks[0].graphs
-        self.tokens, self.confidence, rows = call(graphs, predict_again, networks, memories, plan, *state, keep_words)
+        self.tokens, self.confidence, rows = call(
+            self.graphs, predict_again, networks, memories, plan, *state, keep_words
+        )
         return rows
 
     def write(self, words: Tensor) -> None:
@@ -90,29 +93,29 @@ class Canvas:
         )
 
     def unpack(self, rows: Tensor, padding: float) -> Tensor:
-        """(M,) -> (B, L, N), without the leading BOS."""
+        """Arrange rows (M,) by candidate, as (B, L, N), without the leading BOS."""
         return self.whole.grid.pad(rows, padding)[:, self.lead :].unflatten(0, self.lengths.shape).clone()
 
 
 def predict_again(
     networks: Sequence[MaskedModel],
     memories: Sequence[Sequence[Source]],
-    plan: Pass,
+    plan: Plan,
     tokens: Tensor,
     confidence: Tensor,
     is_word: Tensor,
     whole: Grid,
     keep_words: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Each of the least confident words gives way to the likeliest, whose probability becomes its confidence.
+    """Run one pass: mask the least confident words, and fill each with the likeliest word and its confidence.
 
-    Of equally confident words, the earlier is masked first. (M,), (M,), (M,) -> the first two, and their new rows (P,).
+    It returns the canvas's tokens (M,) and confidences (M,), and the rows that it predicted (P,).
     """
-    layout, counts, ends = plan.layout, plan.counts, plan.counts.cumsum(0)
-    turns = torch.arange(plan.size, device=tokens.device).minimum(ends[-1] - 1)  # any surplus repeats the last word
-    candidates = torch.searchsorted(ends, turns, right=True)
-    order = whole.pad(confidence.nan_to_num().where(is_word, 1), 1).argsort(dim=1, stable=True)
-    masked = layout.starts[candidates] + order[candidates, turns - (ends - counts)[candidates]]
+    layout = plan.layout
+    above_any_word = 1  # a log-confidence is at most 0
+    by_candidate = whole.pad(confidence.nan_to_num().where(is_word, above_any_word), above_any_word)
+    candidates, positions = least_confident(by_candidate, plan.counts, plan.size)
+    masked = layout.starts[candidates] + positions
     inputs, predicted = tokens[layout.rows], layout.rows[masked]
     size = chunk_rows(networks[0].config.decoder.vocabulary, tokens.device)
     states = [
@@ -126,6 +129,6 @@ def predict_again(
         if keep_words:
             confidence[rows] = log_probs.gather(1, tokens[rows, None])[:, 0]
         else:
-            best, words = top_k(log_probs[:, EOS + 1 :], 1)  # never BOS, padding or EOS
-            confidence[rows], tokens[rows] = best[:, 0], words[:, 0] + EOS + 1
+            best, words = top_k(log_probs[:, FIRST_WORD:], 1)
+            confidence[rows], tokens[rows] = best[:, 0], words[:, 0] + FIRST_WORD
     return tokens, confidence, predicted

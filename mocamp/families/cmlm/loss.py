@@ -24,15 +24,13 @@ class Losses(NamedTuple):
     masked: int
 
 
-def cmlm_losses(network: MaskedModel, source: Tensor, target: Tensor, noise: Tensor, smoothing: float) -> Losses:
-    """Padded sources (B, S) and targets (B, N) that end in EOS, with uniform noise (B, 1 + N) to choose the masks."""
-    return target_losses(network, *network.read(source), target, noise, smoothing)
-
-
 def target_losses(
     network: MaskedModel, memory: list[Memory], length_logits: Tensor, target: Tensor, noise: Tensor, smoothing: float
 ) -> Losses:
-    """The same, for sources that the network has read."""
+    """Compute the losses of padded targets (B, N) that end in EOS, for sources that the network has read.
+
+    Uniform noise (B, 1 + N) chooses the masks.
+    """
     tokens, positions, grid = lay_out(target)
     lengths, owners = (target != PAD).sum(1) - 1, grid.places(target.device)[0]
     masked = training_mask(lengths, noise)[owners, positions].nonzero()[:, 0]

@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def remask_counts(lengths: Tensor, step: int, passes: int) -> Tensor:
-    """How many tokens each candidate predicts again at `step`. (B, L) -> (B, L)."""
+    """Count the tokens that each candidate predicts again at `step`. (B, L) -> (B, L)."""
     # Integer arithmetic: in floating point the product sometimes falls one short.
     return lengths * (passes - step) // passes
 
@@ -23,10 +23,17 @@ def favour_more_masks(noise: Tensor, bias: float) -> Tensor:
     return torch.cat([noise[:, :1] ** (1 / bias), noise[:, 1:]], 1)
 
 
-def fixed_noise(ids: Tensor, columns: int, seed: int = 0) -> Tensor:
-    """Uniform noise that depends on a sentence's id and the seed, not on its batch or device. (B,) -> (B, columns)."""
-    x = ids[:, None] * 0x9E3779B1 + torch.arange(1, columns + 1, device=ids.device) * 0x85EBCA77
-    for _ in range(3):
-        x = (x + seed % 2**32) % 2**32
-        x = (x ^ (x >> 16)) * 0x45D9F3B
-    return (x % 2**32 >> 8) / 2**24
+def least_confident(confidence: Tensor, counts: Tensor, total: int) -> tuple[Tensor, Tensor]:
+    """Choose each candidate's `counts` least confident positions, the earlier of equal ones first.
+
+    (C, N), (C,) -> the candidate and the position of each choice, (total,) twice. `total` is known on the host, so the
+    device is not awaited. If it is more than the sum of the counts, the last choice is repeated.
+    """
+    positions_by_confidence = confidence.argsort(dim=1, stable=True)
+    # Number the choices of all candidates in one sequence, in which each candidate owns a stretch.
+    stretch_ends = counts.cumsum(0)
+    stretch_starts = stretch_ends - counts
+    choices = torch.arange(total, device=counts.device).minimum(stretch_ends[-1] - 1)
+    candidates = torch.searchsorted(stretch_ends, choices, right=True)
+    ranks = choices - stretch_starts[candidates]
+    return candidates, positions_by_confidence[candidates, ranks]

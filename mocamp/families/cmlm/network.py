@@ -6,10 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mocamp.families.cmlm.habits import Habits
 from mocamp.nn.attention import Memory, Source
 from mocamp.nn.config import TransformerConfig
 from mocamp.nn.grid import Grid, lay_out
-from mocamp.nn.primitives import Linear
+from mocamp.nn.primitives import SmallLinear
 from mocamp.nn.transformer import Transformer
 from mocamp.symbols import BOS, EOS, PAD, UNK
 
@@ -21,6 +22,11 @@ class MaskedModel(Transformer):
     """
 
     lead = 0
+    stores_habits = True
+
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__(config)
+        self.habits = Habits(config.encoder.max_positions, config.decoder.vocabulary, stored=self.stores_habits)
 
     @property
     def max_words(self) -> int:
@@ -31,7 +37,7 @@ class MaskedModel(Transformer):
         raise NotImplementedError
 
     def read(self, source: Tensor, *, packed: bool = True) -> tuple[list[Memory], Tensor]:
-        """Padded sources (B, S) -> what the decoder attends to, and logits for N = 0, 1, ... (B, lengths)."""
+        """Encode padded sources (B, S) into what the decoder attends to, and logits for N = 0, 1, ... (B, lengths)."""
         raise NotImplementedError
 
     def predict(
@@ -44,7 +50,7 @@ class MaskedModel(Transformer):
         source: Sequence[Source],
         wanted: Tensor | None = None,
     ) -> Tensor:
-        """The decoder's states at the `masked` rows (P,) of packed targets (M,), or at the `wanted` ones. -> (P, D)."""
+        """Decode packed targets (M,), and give the states (P, D) of the `masked` rows, or of the `wanted` ones."""
         vectors = self.decoder.embed_tokens(tokens).index_put_((masked,), self.mask_vector)
         wanted = masked if wanted is None else wanted
         return self.decoder(vectors, positions, grid, by_source=by_source, source=source, wanted=wanted)
@@ -57,7 +63,7 @@ class Cmlm(MaskedModel):
         super().__init__(config)
         self.mask_embedding = nn.Parameter(torch.empty(config.decoder.width))
         self.length_embedding = nn.Parameter(torch.empty(config.encoder.width))
-        self.length_projection = Linear(config.encoder.width, self.max_words + 1)
+        self.length_projection = SmallLinear(config.encoder.width, self.max_words + 1)
 
     @property
     def mask_vector(self) -> Tensor:
@@ -81,11 +87,12 @@ class StockCmlm(MaskedModel):
     """fairseq's `cmlm_transformer`: both sides open with BOS, <unk> is the mask, and the length is pooled."""
 
     lead = 1
+    stores_habits = False  # stock fairseq would refuse a checkpoint that had them
     LENGTH_CLASSES = 256  # they count BOS and EOS
 
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__(config)
-        self.decoder.embed_length = Linear(config.encoder.width, self.LENGTH_CLASSES, bias=False)
+        self.decoder.embed_length = SmallLinear(config.encoder.width, self.LENGTH_CLASSES, bias=False)
 
     @property
     def limits(self) -> tuple[int, int]:

@@ -12,14 +12,20 @@ from mocamp.nn.output import word_log_probs
 from mocamp.symbols import PAD
 
 
+def score_terms(confidences: Tensor, lengths: Tensor, length_log_probs: Tensor, weight: float) -> Tensor:
+    """List the terms log pᵢ and w · log p(N) of a score. (B, L, N), (B, L), (B, lengths) -> (B, L, terms)."""
+    if not weight:
+        return confidences
+    return torch.cat([confidences, weight * length_log_probs.gather(1, lengths)[:, :, None]], 2)
+
+
 def candidate_scores(confidences: Tensor, lengths: Tensor, length_log_probs: Tensor, weight: float) -> Tensor:
-    """(Σ log pᵢ + w · log p(N)) / N, with w = 0 in the paper. (B, L, N), (B, L), (B, lengths) -> (B, L)."""
-    total = confidences.sum(2)
-    return (total + weight * length_log_probs.gather(1, lengths) if weight else total) / lengths.clamp(min=1)
+    """Compute (Σ log pᵢ + w · log p(N)) / N from the arguments of `score_terms`. -> (B, L)."""
+    return score_terms(confidences, lengths, length_log_probs, weight).sum(2) / lengths.clamp(min=1)
 
 
 def replayed_log_probs(network: MaskedModel, memory: Sequence[Memory], history: Tensor, predicted: Tensor) -> Tensor:
-    """Each word's log-probability in the last pass that predicted it, and zero elsewhere. (B, K, T, N) -> (B, K, N).
+    """Compute each word's log-probability in the last pass that predicted it. (B, K, T, N) -> (B, K, N).
 
     The inputs of all passes are known, so they run side by side. A pass with no such word is left out.
     """

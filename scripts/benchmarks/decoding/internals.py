@@ -12,7 +12,7 @@ from benchmarks.decoding.workload import FIRST_WORD, VOCABULARY, made_up_word
 
 from mocamp.errors import InputError
 from mocamp.families.cmlm.network import Cmlm
-from mocamp.formats.architecture import network_class, network_config
+from mocamp.formats.architecture import family_in, network_config
 from mocamp.formats.checkpoint import read_checkpoint
 from mocamp.formats.dictionary import write_dictionary
 from mocamp.formats.folder import WEIGHTS_FILE, Folder
@@ -29,7 +29,7 @@ def check_model_folder(path: Path) -> None:
 def write_random_model(path: Path, arguments: Mapping[str, Any]) -> None:
     """Write a model folder with random weights and made-up words, from fairseq's arguments."""
     torch.manual_seed(0)
-    network = network_class(arguments)(network_config(arguments, VOCABULARY, VOCABULARY))
+    network = family_in(arguments).network_class(network_config(arguments, VOCABULARY, VOCABULARY))
     network.initialize()
     path.mkdir()
     folder = Folder(path=path, source_lang="src", target_lang="tgt")

@@ -1,9 +1,7 @@
-"""Where fairseq's versions and habits need smoothing over."""
+"""How bad input ends a fairseq command."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import field
-from typing import Any
 
 from mocamp.errors import InputError
 
@@ -15,8 +13,3 @@ def one_line_errors() -> Iterator[None]:
         yield
     except InputError as error:
         raise SystemExit(f"mocamp: error: {error}") from None
-
-
-def option(default: Any, description: str) -> Any:
-    """A config field, which fairseq turns into a flag."""
-    return field(default=default, metadata={"help": description})

@@ -1,0 +1,70 @@
+"""Stock fairseq's Transformers and BART, as a family."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mocamp.decoding import Decoding
+from mocamp.families.autoregressive.scoring import token_log_probs
+from mocamp.families.autoregressive.search import beam_search
+from mocamp.families.base import BITS, Ability, Batch, Family, Likelihood, Mean, Scored
+from mocamp.families.candidates import Candidates, Request
+from mocamp.nn.output import smoothed_loss
+from mocamp.nn.transformer import Transformer
+from mocamp.symbols import PAD
+
+STOCK_ARCHITECTURES = re.compile("transformer(_(tiny|iwslt_de_en|wmt_en_de(_big.*)?|vaswani_.*))?|bart_(base|large)")
+
+
+class AutoregressiveFamily(Family):
+    name = "autoregressive"
+    description = "autoregressive"
+    network_class = Transformer
+    task = "seq2seq"
+    decoding_settings = (
+        *("beam", "groups", "diversity", "sampling", "length_penalty", "no_repeat_ngram", "force_bos"),
+        *("min_len", "max_len_a", "max_len_b"),
+    )
+    width_setting = "beam"
+    logged = ("nll_loss",)
+    abilities = frozenset({Ability.RERANK, Ability.LEND_WEIGHTS, Ability.WRITE_BOS})
+    score_settings = ("length_exponent", "position_weights")
+
+    def has_architecture(self, arch: str) -> bool:
+        return STOCK_ARCHITECTURES.fullmatch(arch) is not None
+
+    def stored_task(self) -> tuple[str, str]:
+        """Name a stock task, so that fairseq opens the checkpoint without this plugin."""
+        return "translation", "cross_entropy"
+
+    def training_defaults(self, arch: str, *, fine_tuning: bool) -> Mapping[str, Any]:
+        if fine_tuning:
+            return {"lr": [3e-5], "warmup_updates": 500, "max_tokens": 4096}
+        return {"lr": [5e-4], "warmup_updates": 4000, "max_tokens": 4096}
+
+    def likelihood(self, network: Transformer, batch: Batch) -> Likelihood:
+        picked, mean = token_log_probs(network, batch.source, batch.target[:, None])
+        loss, tokens = smoothed_loss(picked, mean, batch.smoothing).sum(), int((batch.target != PAD).sum())
+        return Likelihood(loss, tokens, {"nll_loss": Mean(-BITS * picked.sum(), tokens)})
+
+    def score_candidates(self, network: Transformer, batch: Batch, candidates: Candidates) -> Scored:
+        """Score each reference as one more candidate, so that it joins their prefix tree."""
+        parts = (batch.target[:, None], candidates.tokens)
+        width = max(part.size(2) for part in parts)
+        targets = torch.cat([F.pad(part, (0, width - part.size(2)), value=PAD) for part in parts], 1)
+        lengths = (targets != PAD).sum(2)
+        picked, mean = token_log_probs(network, batch.source, targets)
+        reference_losses = smoothed_loss(picked[:, 0], mean[:, 0], batch.smoothing).sum(1) / lengths[:, 0]
+        return Scored(reference_losses.sum(), picked[:, 1:], lengths[:, 1:])
+
+    def search(
+        self, networks: Sequence[Transformer], source: Tensor, decoding: Decoding, request: Request
+    ) -> Candidates:
+        return beam_search(networks, source, decoding)
+
+    def token_log_probs(self, network: Transformer, source: Tensor, targets: Tensor) -> Tensor:
+        return token_log_probs(network, source, targets)[0]

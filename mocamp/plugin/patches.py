@@ -1,0 +1,98 @@
+"""Every change that mocamp makes to fairseq's or torch's own behaviour, each with its reason.
+
+`tests/plugin/test_patches.py` shows each fault on the unpatched library, so a patch can go when its test fails.
+"""
+
+import math
+import shutil
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from fairseq import checkpoint_utils, utils
+from fairseq.dataclass.utils import gen_parser_from_dataclass
+from fairseq.file_io import PathManager
+from fairseq.registry import REGISTRIES
+
+from mocamp.formats.atomic import new_file
+from mocamp.formats.checkpoint import plain_types, write_checkpoint
+from mocamp.plugin.errors import one_line_errors
+
+stock_clip_grad_norm = utils.clip_grad_norm_
+
+
+def allow_fairseq_checkpoints() -> None:
+    """Let torch's safe loader read a checkpoint's arguments and counts. Otherwise fairseq can load none."""
+    torch.serialization.add_safe_globals(plain_types())
+
+
+def add_defaults_and_checks(
+    parser: ArgumentParser, defaults: Callable[[Namespace], dict[str, Any]], check: Callable[[Namespace], None]
+) -> None:
+    """Take over fairseq's last parse, since a task has no other way to set or check the flags of fairseq itself.
+
+    `defaults` sees a first reading of the command line. What the user typed always wins over it.
+    """
+    parse = parser.parse_known_args
+
+    @one_line_errors()
+    def parse_with_defaults(args: Sequence[str] | None = None, namespace: None = None) -> tuple[Namespace, list[str]]:
+        chosen = defaults(parse(args)[0])
+        parsed = parse(args, Namespace(**chosen))[0]
+        for name in ("criterion", "optimizer", "lr_scheduler"):
+            # fairseq added the flags of its own defaults for these, and ours may differ.
+            config = REGISTRIES[name]["dataclass_registry"].get(getattr(parsed, name, None))
+            if config is not None:
+                gen_parser_from_dataclass(parser, config())
+        parsed, rest = parse(args, Namespace(**chosen))
+        check(parsed)
+        return parsed, rest
+
+    parser.parse_known_args = parse_with_defaults  # type: ignore[method-assign,assignment]
+
+
+def save_atomically() -> None:
+    """Make checkpoints survive a kill or a full disk.
+
+    fairseq only logs a failed write, and copies a new checkpoint straight over the last and the best one.
+    """
+    checkpoint_utils.torch_persistent_save = _save
+    checkpoint_utils.PathManager = _AtomicCopies
+
+
+@one_line_errors()
+def _save(state: Any, filename: str, async_write: bool = False) -> None:
+    with new_file(Path(filename), overwrite=True) as scratch:
+        write_checkpoint(state, scratch)
+
+
+class _AtomicCopies(PathManager):
+    @staticmethod
+    @one_line_errors()
+    def copy(src_path: str, dst_path: str, overwrite: bool = False) -> bool:
+        with new_file(Path(dst_path), overwrite=overwrite) as scratch:
+            shutil.copyfile(src_path, scratch)
+        return True
+
+
+def clip_on_the_gradients_device() -> None:
+    """Clip a CPU's gradients on the CPU. Under `--cpu`, fairseq moves their norm to any GPU it sees, and then fails."""
+    utils.clip_grad_norm_ = _clip_grad_norm
+
+
+def _clip_grad_norm(params: Any, max_norm: float, aggregate_norm_fn: Any = None) -> Any:
+    weights = [params] if isinstance(params, torch.Tensor) else list(params)
+    if aggregate_norm_fn is None and all(weight.is_cpu and weight.dtype == torch.float32 for weight in weights):
+        return torch.nn.utils.clip_grad_norm_(weights, max_norm if max_norm > 0 else math.inf, foreach=True)
+    return stock_clip_grad_norm(weights, max_norm, aggregate_norm_fn)
+
+
+def set_score_to_beat(score: float) -> None:
+    """Let only a higher score replace `checkpoint_best.pt`.
+
+    fairseq knows nothing of the starting model, forgets its best score under `--reset-optimizer` and `--reset-meters`,
+    and lets an equal score win.
+    """
+    checkpoint_utils.save_checkpoint.best = math.nextafter(score, math.inf)
