@@ -12,7 +12,8 @@ from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_REGISTRY
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from mocamp.formats.architecture import network_class, network_config
+from mocamp.families.base import Batch
+from mocamp.formats.architecture import family_in, network_config
 from mocamp.formats.checkpoint import load_weights, read_checkpoint
 from mocamp.symbols import EOS, PAD
 
@@ -49,7 +50,7 @@ def scramble(module, seed):
 
 def random_network(arch="cmlm_tiny", seed=0, vocabulary=VOCABULARY, **arguments):
     arguments = {"arch": arch, "max_target_positions": 14, **SMALL, **arguments}
-    return scramble(network_class(arguments)(network_config(arguments, vocabulary, vocabulary)), seed)
+    return scramble(family_in(arguments).network_class(network_config(arguments, vocabulary, vocabulary)), seed)
 
 
 def dictionary(size=VOCABULARY):
@@ -66,7 +67,7 @@ def stock_and_ours(arch="transformer", seed=0, **arguments):
     symbols = dictionary()
     task = SimpleNamespace(source_dictionary=symbols, target_dictionary=symbols)
     stock = scramble(ARCH_MODEL_REGISTRY[arch].build_model(args, task), seed)
-    ours = network_class(vars(args))(network_config(vars(args), VOCABULARY, VOCABULARY))
+    ours = family_in(vars(args)).network_class(network_config(vars(args), VOCABULARY, VOCABULARY))
     load_weights(ours, stock.state_dict(), torch.zeros(2), "stock")
     return stock, ours.eval()
 
@@ -78,6 +79,11 @@ def random_rows(draws, count, shortest=0, longest=9, vocabulary=VOCABULARY):
 
 def batch(rows, side="right"):
     return pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=PAD, padding_side=side)
+
+
+def training_batch(sources, targets, *, smoothing=0.0, noise=None):
+    """Rows of ids as a family's `Batch`. `noise` is what the family gets when it asks for some."""
+    return Batch(source=batch(sources), target=batch(targets), smoothing=smoothing, noise=lambda columns: noise)
 
 
 def found(candidates, source):

@@ -16,7 +16,7 @@ from tests.helpers import logged
 from tests.runner import ROOT, fairseq, mocamp
 
 # Each may import only from those before it.
-LAYERS = "errors symbols settings decoding metrics nn families moca search formats pretrained api plugin commands"
+LAYERS = "errors symbols settings decoding metrics nn families moca formats pretrained api plugin commands"
 LAYERS = LAYERS.split()
 
 

@@ -12,9 +12,9 @@ import sentencepiece
 import torch
 
 import mocamp as api
-from mocamp.api import batching
 from mocamp.commands import distill
 from mocamp.commands.sweep import repeated_percent
+from mocamp.families.ensemble import Ensemble
 from mocamp.formats.binarized import Binarized
 from mocamp.formats.checkpoint import read_checkpoint
 from tests.helpers import TINY_CMLM, logged, read_lines, weights, write_lines
@@ -57,8 +57,8 @@ def test_distill_resumes_and_shards(data, teacher, tmp_path, monkeypatch):
 
     monkeypatch.setattr(distill, "PART_TOKENS", 3000)
     run("whole")
-    calls, decode = [], batching.decode_rows
-    monkeypatch.setattr(batching, "decode_rows", interrupted)
+    calls, decode = [], Ensemble.search_rows
+    monkeypatch.setattr(Ensemble, "search_rows", interrupted)
     with pytest.raises(KeyboardInterrupt):
         run("split", shard=(1, 2))
     with pytest.raises(api.InputError, match="another teacher, data or settings"):

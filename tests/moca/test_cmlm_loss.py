@@ -6,17 +6,18 @@ import pytest
 import torch
 
 from mocamp.decoding import Decoding
+from mocamp.families.candidates import Request
 from mocamp.families.cmlm.masking import training_mask
 from mocamp.families.cmlm.scoring import replayed_log_probs
 from mocamp.families.cmlm.search import mask_predict
 from mocamp.moca.candidates import rank_candidates
-from mocamp.moca.loss import Objective, moca_cmlm_losses
+from mocamp.moca.loss import Objective, moca_losses
 from mocamp.symbols import EOS
 from tests.families.cmlm import oracle
-from tests.helpers import assert_same_gradients, batch, random_network, random_rows
+from tests.helpers import assert_same_gradients, batch, random_network, random_rows, training_batch
 from tests.moca.test_loss import judge, text
 
-OBJECTIVE = Objective(margin=0.2, length_exponent=1, likelihood_weight=0.5, smoothing=0.1)
+OBJECTIVE = Objective(margin=0.2, length_exponent=1, likelihood_weight=0.5)
 
 
 def literal_score(network, source, history, predicted):
@@ -33,10 +34,10 @@ def test_loss_and_gradients_match_the_oracle(seed):
     draws, network, shadow = random.Random(seed), random_network(seed=seed), random_network(seed=seed + 9)
     literal, sources, references = copy.deepcopy(network), random_rows(draws, 3), random_rows(draws, 3)
     decoding = Decoding(passes=draws.choice([1, 3, 10]), lengths=5, max_len_b=draws.choice([3, 9]))
-    found = mask_predict([shadow], batch(sources), decoding, keep_history=True)
+    found = mask_predict([shadow], batch(sources), decoding, Request(keep_history=True))
     ranked = rank_candidates(found, [text(row) for row in references], text, judge)
     noise = torch.rand(3, 1 + max(map(len, references)))
-    ours = moca_cmlm_losses(network, batch(sources), batch(references), ranked, OBJECTIVE, noise)
+    ours = moca_losses(network, training_batch(sources, references, smoothing=0.1, noise=noise), ranked, OBJECTIVE)
 
     expected, masks = 0, training_mask(torch.tensor([len(row) - 1 for row in references]), noise)
     for b, (source, reference) in enumerate(zip(sources, references, strict=True)):
@@ -62,19 +63,19 @@ def test_loss_and_gradients_match_the_oracle(seed):
 @pytest.mark.parametrize("passes", [1, 4, 16])
 def test_the_replay_gives_the_searchs_own_confidences(passes):
     network, source = random_network(), batch(random_rows(random.Random(passes), 4))
-    found = mask_predict([network], source, Decoding(passes=passes), keep_history=True)
+    found = mask_predict([network], source, Decoding(passes=passes), Request(keep_history=True))
     replayed = replayed_log_probs(network, network.read(source)[0], found.history, found.predicted)
     torch.testing.assert_close(replayed, found.log_probs, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("case", ["all equal", "none finite"])
 def test_a_batch_without_a_pair_trains_every_weight_on_its_references(case):
-    network, source, reference = random_network(), batch([[5, EOS]]), batch([[6, EOS]])
-    found = mask_predict([network], source, Decoding(), keep_history=True)
+    network, pair = random_network(), training_batch([[5, EOS]], [[6, EOS]], smoothing=0.1, noise=torch.rand(1, 3))
+    found = mask_predict([network], pair.source, Decoding(), Request(keep_history=True))
     if case == "none finite":
         found.scores[0] = torch.tensor([math.nan, math.inf, -math.inf, math.nan, math.nan])
     ranked = rank_candidates(found, ["6"], lambda ids: "", judge)
-    losses = moca_cmlm_losses(network, source, reference, ranked, OBJECTIVE, torch.rand(1, 3))
+    losses = moca_losses(network, pair, ranked, OBJECTIVE)
     losses.total.backward()
     assert (losses.pairs, losses.ranking, ranked.present.sum()) == (0, 0, case == "all equal")
     assert all(weight.grad.isfinite().all() for weight in network.parameters())

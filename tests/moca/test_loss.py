@@ -4,12 +4,12 @@ import pytest
 import torch
 
 from mocamp.families.autoregressive.scoring import prefix_tree
+from mocamp.families.candidates import Candidates
 from mocamp.moca.candidates import rank_candidates
 from mocamp.moca.loss import Objective, late_position_weights, moca_losses
 from mocamp.moca.shadow import Shadow
-from mocamp.nn.candidates import Candidates
 from mocamp.symbols import EOS
-from tests.helpers import assert_same_gradients, batch, random_rows, scramble, stock_and_ours
+from tests.helpers import assert_same_gradients, batch, random_rows, scramble, stock_and_ours, training_batch
 
 
 def text(ids):
@@ -27,7 +27,7 @@ def as_candidates(groups):
     return Candidates(tokens=tokens, log_probs=tokens.float(), scores=scores, capped=scores.bool())
 
 
-def literal_loss(stock, source, reference, candidates, objective):
+def literal_loss(stock, source, reference, candidates, objective, smoothing):
     """The paper's steps 2 to 5 for one source, running the stock model once for each sequence."""
 
     def log_probs(target):
@@ -50,7 +50,7 @@ def literal_loss(stock, source, reference, candidates, objective):
         for i in range(j)
         if quality(ordered[i]) != quality(ordered[j])
     )
-    table, smoothing = log_probs(reference), objective.smoothing
+    table = log_probs(reference)
     terms = [-(1 - smoothing) * table[t, word] - smoothing * table[t].mean() for t, word in enumerate(reference)]
     return ranking + objective.likelihood_weight * sum(terms) / len(terms)
 
@@ -64,15 +64,15 @@ def test_loss_and_gradients_match_the_oracle(seed):
         length_exponent=draws.choice([0.6, 1.0, 2.0]),
         likelihood_weight=draws.choice([0.01, 1.0]),
         late_weights=seed % 4 < 2,
-        smoothing=draws.choice([0, 0.1]),
     )
+    smoothing = draws.choice([0, 0.1])
     # Three words give shared prefixes, duplicates and empty candidates. The last source's candidates are all equal.
     sources, references = random_rows(draws, 3), random_rows(draws, 3, longest=5, vocabulary=7)
     groups = [*(random_rows(draws, 8, longest=4, vocabulary=7) for _ in range(2)), [[4, 5, EOS]] * 8]
     ranked = rank_candidates(as_candidates(groups), [text(row) for row in references], text, judge)
-    ours = moca_losses(network, batch(sources), batch(references), ranked, objective)
+    ours = moca_losses(network, training_batch(sources, references, smoothing=smoothing), ranked, objective)
     expected = sum(
-        literal_loss(stock, *example, objective) for example in zip(sources, references, groups, strict=True)
+        literal_loss(stock, *example, objective, smoothing) for example in zip(sources, references, groups, strict=True)
     )
     assert ours.ranking > 0 and ranked.present[2].sum() == 1
     torch.testing.assert_close(ours.total, expected, atol=1e-3, rtol=1e-5)
@@ -82,14 +82,12 @@ def test_loss_and_gradients_match_the_oracle(seed):
 
 
 def test_training_makes_the_best_candidate_likeliest():
-    network, source, reference = stock_and_ours()[1], batch([[9, EOS]]), batch([[4, 5, EOS]])
+    network, pair = stock_and_ours()[1], training_batch([[9, EOS]], [[4, 5, EOS]])
     ranked = rank_candidates(as_candidates([[[6, 7, EOS], [4, 7, EOS], [4, 5, EOS]]]), ["4 5"], text, judge)
-    assert ranked.tokens[0].tolist() == [[4, 5, EOS], [4, 7, EOS], [6, 7, EOS]]
+    assert ranked.candidates.tokens[0].tolist() == [[4, 5, EOS], [4, 7, EOS], [6, 7, EOS]]
     optimizer = torch.optim.Adam(network.parameters(), 0.01)
     for _ in range(40):
-        losses = moca_losses(
-            network, source, reference, ranked, Objective(margin=1, length_exponent=1, likelihood_weight=0)
-        )
+        losses = moca_losses(network, pair, ranked, Objective(margin=1, length_exponent=1, likelihood_weight=0))
         optimizer.zero_grad()
         losses.total.backward()
         optimizer.step()
@@ -97,7 +95,7 @@ def test_training_makes_the_best_candidate_likeliest():
 
 
 def test_shared_prefixes_are_computed_once():
-    tree = prefix_tree(batch([[4, 5, 6, EOS], [4, 5, 7, EOS], [4, EOS]])[None])
+    tree = prefix_tree(batch([[4, 5, 6, EOS], [4, 5, 7, EOS], [4, EOS]])[None], start_token=EOS)
     assert tree.tokens.tolist() == [EOS, 4, 5, 6, 7]
 
 

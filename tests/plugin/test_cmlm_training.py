@@ -85,7 +85,7 @@ def test_long_lines_are_cut_for_validation_and_targets_can_fill_the_limit(raw, d
         ("--encoder-attention-heads 5", "--encoder-attention-heads"),
         ("--encoder-layerdrop 0.1", "--encoder-layerdrop"),
         ("--eval-bleu-args '{\"iter_decode_max_iter\": 0}'", "--iter-decode-max-iter"),
-        ("--eval-bleu-args '{\"passes\": 3}'", "cannot set passes"),
+        ("--eval-bleu-args '{\"pases\": 3}'", "cannot set pases"),
         ("--eval-bleu-args beam", "JSON"),
         ("--task translation --criterion cross_entropy", "--task cmlm"),
     ],

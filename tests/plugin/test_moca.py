@@ -4,11 +4,12 @@ import pytest
 import torch
 from fairseq.optim.amp_optimizer import AMPOptimizer
 
+from mocamp.families.registry import family_of
 from mocamp.formats.checkpoint import read_checkpoint
 from mocamp.formats.trained import open_trained
 from mocamp.moca.shadow import Shadow
 from mocamp.plugin.moca_task import MocaTask
-from mocamp.plugin.model import FairseqFace
+from mocamp.plugin.model import model_class
 from tests.helpers import MOCA, logged, random_network, scramble, shadow, weights
 from tests.runner import fairseq, mocamp
 
@@ -51,7 +52,8 @@ def test_the_shadow_moves_once_for_each_update(calibrate, teacher, tmp_path):
 
 
 def test_an_amp_overflow_leaves_the_shadow_alone():
-    model, task = scramble(FairseqFace(random_network("transformer").config), 0), MocaTask.__new__(MocaTask)
+    network = random_network("transformer")
+    model, task = scramble(model_class(family_of(network))(network.config), 0), MocaTask.__new__(MocaTask)
     task.shadow, optimizer = Shadow(model, 0.0), AMPOptimizer.__new__(AMPOptimizer)
     optimizer._grad_scaler, optimizer.fp32_optimizer = (
         torch.amp.GradScaler("cpu"),

@@ -70,8 +70,8 @@ def refine(networks, source, length, passes, forced=None):
 
 
 @torch.no_grad()
-def fast_predict(network, source, passes, lengths, sure):
-    """Fast mode as the manual describes it. (tokens, score) for each length, best first."""
+def fast_predict(network, source, passes, lengths, sure, nbest, never_doubles):
+    """Fast mode as the manual describes it. (tokens, score) for each finished length, best first."""
     probabilities = encode(network, source)[1].tolist()
     kept = beam = sorted(range(1, len(probabilities)), key=lambda n: -probabilities[n])[:lengths]
     words, confidence, counts = {n: [MASK] * n for n in beam}, {n: [0.0] * n for n in beam}, {n: n for n in beam}
@@ -81,17 +81,17 @@ def fast_predict(network, source, passes, lengths, sure):
 
     for step in range(passes):
         if step:
-            fifths = [3, 2, 2, 1][min(step, 4) - 1]
-            kept = sorted(kept, key=lambda n: -(total(n) + 0.6 * (n - beam[0])) / n)[: math.ceil(fifths * lengths / 5)]
-        for n in kept:
-            if step:
+            for n in kept:
                 unsure = sum(probability < sure for probability in confidence[n])
                 counts[n] = min(counts[n], unsure) * (passes - step) // (passes - step + 1)
+            room = max(math.ceil([3, 2, 2, 1][min(step, 4) - 1] * lengths / 5), nbest)
+            kept = sorted(kept, key=lambda n: -(total(n) + 0.6 * (n - beam[0])) / n)[:room]
+        for n in kept:
             one_pass([network], source, words[n], confidence[n], counts[n])
 
     candidates = []
-    for n in beam:
-        pairs = [(i, i + 1) for i in range(n - 1) if words[n][i] == words[n][i + 1]]
+    for n in (n for n in beam if n in kept or not counts[n]):
+        pairs = [(i, i + 1) for i in range(n - 1) if words[n][i] == words[n][i + 1] and words[n][i] in never_doubles]
         weaker = {first if confidence[n][first] < confidence[n][second] else second for first, second in pairs}
         if any(first == second for first, second in pairwise(source)):
             weaker = set()

@@ -5,12 +5,12 @@ import pytest
 import torch
 
 from mocamp.decoding import Decoding
+from mocamp.families.candidates import Candidates, Request
 from mocamp.families.cmlm import fast
 from mocamp.families.cmlm.search import mask_predict
-from mocamp.nn.candidates import Candidates
 from mocamp.symbols import EOS, PAD
 from tests.families.cmlm import oracle
-from tests.helpers import assert_same_candidates, batch, found, random_network, random_rows
+from tests.helpers import VOCABULARY, assert_same_candidates, batch, found, random_network, random_rows
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -19,9 +19,14 @@ def test_fast_mode_matches_its_oracle(seed, monkeypatch):
     sure = draws.choice([0.15, 0.25, 0.8])  # a random network is seldom very sure
     monkeypatch.setattr(fast, "SURE", math.log(sure))
     passes, lengths, sources = draws.choice([1, 2, 4, 10, 16]), draws.choice([1, 3, 5, 9]), random_rows(draws, 4)
-    ours = mask_predict([network], batch(sources), Decoding(passes=passes, lengths=lengths, fast=True))
+    nbest, never_doubles = min(draws.choice([1, 1, 3]), lengths), draws.sample(range(4, VOCABULARY), 14)
+    network.habits.never_doubles[never_doubles] = True
+    decoding = Decoding(passes=passes, lengths=lengths, fast=True)
+    ours = mask_predict([network], batch(sources), decoding, Request(nbest=nbest))
     for index, source in enumerate(sources):
-        assert_same_candidates(found(ours, index), oracle.fast_predict(network, source, passes, lengths, sure))
+        expected = oracle.fast_predict(network, source, passes, lengths, sure, nbest, never_doubles)
+        assert_same_candidates(found(ours, index), expected)
+        assert len(expected) >= nbest
 
 
 @pytest.mark.parametrize(
@@ -35,13 +40,15 @@ def test_fast_mode_matches_its_oracle(seed, monkeypatch):
 def test_a_repeat_stays_if_the_model_is_sure_or_the_source_has_one(source, confidences, expected):
     tokens, log_probs = torch.tensor([[[7, 8, 8, 9, EOS, PAD]]]), torch.tensor([[[*confidences, 1, 1]]]).log()
     given = Candidates(tokens=tokens, log_probs=log_probs, scores=torch.zeros(1, 1), capped=torch.zeros(1, 1))
-    assert found(fast.without_stutters(given, torch.tensor([[*source, EOS, PAD, PAD]])), 0) == [([*expected, EOS], 0)]
+    kept = fast.without_stutters(given, torch.tensor([[*source, EOS, PAD, PAD]]), torch.ones(VOCABULARY, dtype=bool))
+    assert found(kept, 0) == [([*expected, EOS], 0)]
 
 
 def test_the_history_keeps_dropped_words_and_a_reference_keeps_its_length():
     network, draws = random_network(), random.Random(0)
+    network.habits.never_doubles[:] = True
     source, reference = batch(random_rows(draws, 8)), batch(random_rows(draws, 8, shortest=6))
-    free = mask_predict([network], source, Decoding(passes=4, fast=True), keep_history=True)
+    free = mask_predict([network], source, Decoding(passes=4, fast=True), Request(keep_history=True))
     assert free.history.size(2) == 4 and (free.history[:, :, -1] > EOS).sum() > (free.tokens > EOS).sum()
-    gold = mask_predict([network], source, Decoding(passes=4, fast=True), reference=reference)
+    gold = mask_predict([network], source, Decoding(passes=4, fast=True), Request(reference=reference))
     assert torch.equal((gold.tokens[:, 0] > EOS).sum(1), (reference > EOS).sum(1))

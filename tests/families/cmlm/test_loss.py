@@ -4,8 +4,9 @@ import random
 import pytest
 import torch
 
-from mocamp.families.cmlm.loss import cmlm_losses
-from mocamp.families.cmlm.masking import favour_more_masks, fixed_noise, remask_counts, training_mask
+from mocamp.families.cmlm.loss import target_losses
+from mocamp.families.cmlm.masking import favour_more_masks, remask_counts, training_mask
+from mocamp.families.noise import fixed_noise
 from mocamp.symbols import EOS
 from tests.families.cmlm import oracle
 from tests.helpers import assert_same_gradients, batch, random_network, random_rows
@@ -23,7 +24,7 @@ def test_loss_and_gradients_match_the_oracle(seed):
     literal = copy.deepcopy(network)
     sources, targets = random_rows(draws, 5), [*random_rows(draws, 4, shortest=1), [EOS]]
     noise = torch.rand(5, 1 + max(map(len, targets)))
-    losses = cmlm_losses(network, batch(sources), batch(targets), noise, 0.1)
+    losses = target_losses(network, *network.read(batch(sources)), batch(targets), noise, 0.1)
     (losses.words + losses.length).sum().backward()
 
     masks = [row.nonzero()[:, 0].tolist() for row in training_mask(torch.tensor([len(t) - 1 for t in targets]), noise)]
@@ -37,7 +38,7 @@ def test_loss_and_gradients_match_the_oracle(seed):
 
 def test_a_batch_of_empty_targets_trains_the_length_alone():
     network = random_network()
-    losses = cmlm_losses(network, batch([[5, EOS]] * 2), batch([[EOS]] * 2), torch.rand(2, 2), 0.1)
+    losses = target_losses(network, *network.read(batch([[5, EOS]] * 2)), batch([[EOS]] * 2), torch.rand(2, 2), 0.1)
     (losses.words + losses.length).sum().backward()
     assert (losses.masked, losses.words.sum().item()) == (0, 0)
     assert all(weight.grad.isfinite().all() for weight in network.parameters())

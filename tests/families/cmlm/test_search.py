@@ -6,6 +6,7 @@ import torch
 from fairseq.iterative_refinement_generator import IterativeRefinementGenerator
 
 from mocamp.decoding import Decoding
+from mocamp.families.candidates import Request
 from mocamp.families.cmlm.search import mask_predict
 from mocamp.formats.checkpoint import load_weights
 from mocamp.symbols import BOS, EOS, PAD, UNK
@@ -39,7 +40,9 @@ def test_search_matches_the_oracle(seed):
 
 def test_the_random_networks_are_a_real_test():
     """Their words vary, and later passes change them."""
-    ours = mask_predict([random_network()], batch(random_rows(random.Random(0), 8)), Decoding(), keep_history=True)
+    ours = mask_predict(
+        [random_network()], batch(random_rows(random.Random(0), 8)), Decoding(), Request(keep_history=True)
+    )
     changed = (ours.history[:, :, 0] != ours.history[:, :, -1]).sum() / (ours.tokens > EOS).sum()
     assert len(ours.tokens.unique()) > 10 and changed > 0.2
 
@@ -63,7 +66,9 @@ def test_a_large_vocabulary_in_several_chunks():
 
 def test_history_follows_the_papers_schedule():
     network, source, reference = random_network(), [5, 6, EOS], [*range(4, 16), EOS]
-    ours = mask_predict([network], batch([source]), Decoding(passes=3), reference=batch([reference]), keep_history=True)
+    ours = mask_predict(
+        [network], batch([source]), Decoding(passes=3), Request(reference=batch([reference]), keep_history=True)
+    )
     assert ours.predicted[0, 0].sum(1).tolist() == [12, 8, 4]
     assert ours.history[0, 0, :, :-1].tolist() == oracle.refine([network], source, 12, 3)[0]
 
@@ -71,7 +76,9 @@ def test_history_follows_the_papers_schedule():
 def test_scoring_references_follows_the_search():
     draws, network = random.Random(1), random_network()
     sources, references = random_rows(draws, 5), random_rows(draws, 5, shortest=1)
-    ours = mask_predict([network], batch(sources), Decoding(passes=4), reference=batch(references), force_words=True)
+    ours = mask_predict(
+        [network], batch(sources), Decoding(passes=4), Request(reference=batch(references), force_words=True)
+    )
     for index, (source, reference) in enumerate(zip(sources, references, strict=True)):
         confidence = oracle.refine([network], source, len(reference) - 1, 4, forced=reference)[1]
         assert_same_candidates(found(ours, index), [(reference, sum(map(math.log, confidence)) / len(confidence))])
@@ -131,10 +138,10 @@ def test_stock_models_decode_as_in_stock_fairseq(seed):
 def test_half_precision_stays_close(device):
     network, source = random_network(), batch(random_rows(random.Random(0), 8))
     reference = batch(random_rows(random.Random(1), 8, shortest=1))
-    full = mask_predict([network], source, Decoding(passes=1), reference=reference, force_words=True)
+    full = mask_predict([network], source, Decoding(passes=1), Request(reference=reference, force_words=True))
     network.to(device).half()
     half = mask_predict(
-        [network], source.to(device), Decoding(passes=1), reference=reference.to(device), force_words=True
+        [network], source.to(device), Decoding(passes=1), Request(reference=reference.to(device), force_words=True)
     )
     torch.testing.assert_close(half.scores.cpu(), full.scores, atol=0.05, rtol=0)
     assert mask_predict([network], source.to(device), Decoding()).scores.isfinite().all()
