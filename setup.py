@@ -25,7 +25,8 @@ setup(
         "sacrebleu>=2.4,<3",
         "sentencepiece>=0.2",
         "sentencex>=1.0.32,<2",
-        "rouge-score>=0.1.2",
+        "onnx>=1.16",  # torch needs it to export a graph
+        "onnxruntime>=1.20",
         "filelock",
         "matplotlib",
         "nltk",
@@ -37,7 +38,7 @@ setup(
         "hf": ["transformers>=4.56"],
         "bpe": ["subword-nmt", "sacremoses"],
         "recipes": ["datasets", "py7zr"],
-        "dev": ["build", "mypy", "py7zr", "pytest", "pytest-xdist", "ruff", "setuptools>=69"],
+        "dev": ["build", "mypy", "py7zr", "pytest", "pytest-xdist", "rouge-score", "ruff", "setuptools>=69"],
     },
     entry_points={"console_scripts": ["mocamp = mocamp.commands.main:main"]},
 )

@@ -52,11 +52,12 @@ train() {  # NAME DATA UPDATES WARMUP FLAGS...
 }
 
 # Decodes the test set to NAME.txt and scores it, against the output BASELINE.txt if there is one.
+# TEST names another data folder than `data`.
 evaluate() {  # NAME MODEL METRICS GENERATE_FLAGS...
-  local against=
+  local against= test=${TEST:-data}/test.jsonl
   [ ! -e "${BASELINE:-}.txt" ] || against=$BASELINE
-  once "$1.txt" mocamp generate "$2" --input data/test.jsonl --output "$1.txt" "${@:4}"
+  once "$1.txt" mocamp generate "$2" --input "$test" --output "$1.txt" "${@:4}"
   echo "== $1${against:+ against $against}"
   # shellcheck disable=SC2086
-  mocamp score --hyp "$1.txt" --ref data/test.jsonl --metric $3 ${against:+--baseline "$against.txt"}
+  mocamp score --hyp "$1.txt" --ref "$test" --metric $3 ${against:+--baseline "$against.txt"}
 }

@@ -37,7 +37,7 @@ if stage moca; then
 fi
 
 if stage cmlm; then
-  once spliced.en python "$examples/multi30k/splice.py" "$corpus/train.en.gz" spliced.en 5
+  once spliced.en python "$examples/splice.py" "$corpus/train.en.gz" spliced.en 5
   once distilled mocamp distill data --teacher teacher --extra spliced.en --out distilled
   train cmlm distilled 12000 200 "${cmlm[@]}" "${schedule[@]}" "${four_passes[@]}" --finetune-from-model teacher/model.pt \
     --lr 0.006 --weight-decay 0.03 --dropout 0 --cmlm-mask-bias 2 --save-interval-updates 1000 --keep-interval-updates 1

@@ -1,12 +1,13 @@
 """Split a paragraph into sentences, and join their translations.
 
-A translator that has learned from single sentences stops after one or two, and drops the rest of a paragraph. This
-module handles only strings and imports nothing of mocamp, so that it can be shipped alone beside an exported model.
+A translator that has learned from single sentences stops after one or two, and drops the rest of a paragraph.
 """
 
 import re
 from collections.abc import Sequence
 from itertools import pairwise
+
+from mocamp.errors import InputError
 
 FEWEST_SENTENCES = 3  # a shorter text is decoded whole, as such texts are in training
 
@@ -23,7 +24,7 @@ def split_paragraph(text: str, language: str) -> list[str]:
 
     Each sentence keeps the space that follows it. An unknown language is split by the rules of English.
     """
-    if not _MAY_END_A_SENTENCE.search(text, 0, len(text) - 1):
+    if len(_MAY_END_A_SENTENCE.findall(text, 0, len(text) - 1)) < FEWEST_SENTENCES - 1:
         return [text]
     language = re.split("[_-]", language.lower())[0]
     pieces = _cut(text, _sentence_starts(text, language))
@@ -43,7 +44,10 @@ def join_translations(sentences: Sequence[str], translations: Sequence[str]) -> 
 
 def _sentence_starts(text: str, language: str) -> list[int]:
     """Find where each sentence but the first begins."""
-    import sentencex
+    try:
+        import sentencex
+    except ModuleNotFoundError:  # beside an exported model, which needs it for nothing else
+        raise InputError("a text may hold several sentences; to split it, run pip install sentencex") from None
 
     found = sentencex.get_sentence_boundaries(language, text)
     return [sentence["start_index"] for sentence in found[1:] if not sentence["is_paragraph_break"]]

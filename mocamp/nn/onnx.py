@@ -1,9 +1,8 @@
 """Export the blocks to ONNX. The graph is traced from them, with ONNX Runtime's int8 product and fused attention.
 
-A graph takes one text, so its rows need no grid.
+A graph takes one text, so its rows need no grid. They are (1, M, D) throughout, as the fused attention wants them.
 """
 
-import copy
 import io
 import warnings
 from collections.abc import Mapping, Sequence
@@ -20,7 +19,7 @@ ONE_TEXT = Grid(groups=1, width=-1)
 
 
 class _Int8Product(torch.autograd.Function):
-    """A node of the graph. Tracing needs only the shape of its result."""
+    """A node that multiplies in int8. Like the other nodes, it gives the tracer only the shape of its result."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, levels: Tensor, scales: Tensor, bias: Tensor) -> Tensor:
@@ -28,13 +27,26 @@ class _Int8Product(torch.autograd.Function):
 
     @staticmethod
     def symbolic(graph: Any, x: Any, levels: Any, scales: Any, bias: Any) -> Any:
-        no_zero_point = graph.op("prim::Constant").setType(torch._C.OptionalType.ofTensor())
-        node = graph.op("com.microsoft::DynamicQuantizeMatMul", x, levels, scales, no_zero_point, bias)
-        return node.setType(x.type().with_sizes([None, scales.type().sizes()[0]]))
+        node = graph.op("com.microsoft::DynamicQuantizeMatMul", x, levels, scales, _left_out(graph), bias)
+        return node.setType(x.type().with_sizes([*x.type().varyingSizes()[:-1], scales.type().sizes()[0]]))
 
 
-class _FusedAttention(torch.autograd.Function):
-    """A node of the graph, on (1, rows, D). Tracing needs only the shape of its result."""
+class _SelfAttention(torch.autograd.Function):
+    """A node that projects queries, keys and values in int8, and attends."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, levels: Tensor, scales: Tensor, bias: Tensor, heads: int) -> Tensor:
+        return torch.zeros_like(x)
+
+    @staticmethod
+    def symbolic(graph: Any, x: Any, levels: Any, scales: Any, bias: Any, heads: int) -> Any:
+        x_levels, x_scale, x_zero = graph.op("DynamicQuantizeLinear", x, outputs=3)
+        inputs = (x_levels, levels, bias, x_scale, scales, _left_out(graph), x_zero)
+        return graph.op("com.microsoft::QAttention", *inputs, num_heads_i=heads).setType(x.type())
+
+
+class _SourceAttention(torch.autograd.Function):
+    """A node that attends with queries, keys and values that are already projected."""
 
     @staticmethod
     def forward(ctx: Any, queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
@@ -44,6 +56,11 @@ class _FusedAttention(torch.autograd.Function):
     def symbolic(graph: Any, queries: Any, keys: Any, values: Any, heads: int) -> Any:
         node = graph.op("com.microsoft::MultiHeadAttention", queries, keys, values, num_heads_i=heads)
         return node.setType(queries.type())
+
+
+def _left_out(graph: Any) -> Any:
+    """Stand in for an optional input of a node."""
+    return graph.op("prim::Constant").setType(torch._C.OptionalType.ofTensor())
 
 
 class GraphProjection(Projection):
@@ -60,22 +77,21 @@ class GraphProjection(Projection):
 
 class GraphSelfAttention(SelfAttention):
     def forward(self, x: Tensor, *unused: Any) -> Tensor:
-        queries, keys, values = self.project(x)[None].split([self.out_proj.weight.size(1)] * 3, 2)
-        return self.out_proj(_FusedAttention.apply(queries, keys, values, self.heads).squeeze(0))
+        joined: Any = self.project
+        return self.out_proj(_SelfAttention.apply(x, joined.levels, joined.scales, joined.bias, self.heads))
 
 
 class GraphSourceAttention(SourceAttention):
     def memorize(self, x: Tensor, grid: Grid) -> Memory:
-        return Memory(self.k_proj(x)[None], self.v_proj(x)[None], None)
+        return Memory(self.k_proj(x), self.v_proj(x), None)
 
     def forward(self, x: Tensor, grid: Grid, source: Any) -> Tensor:
-        mixed = _FusedAttention.apply(self.q_proj(x)[None], source.keys, source.values, self.heads)
-        return self.out_proj(mixed.squeeze(0))
+        return self.out_proj(_SourceAttention.apply(self.q_proj(x), source.keys, source.values, self.heads))
 
 
 def for_onnx(network: Network) -> Network:
     """Copy a network for `export_graph`. The copy can be traced, but computes nothing."""
-    twin: Network = with_projections(copy.deepcopy(network).float().requires_grad_(False), GraphProjection)
+    twin: Network = with_projections(network, GraphProjection)
     fused = {SelfAttention: GraphSelfAttention, SourceAttention: GraphSourceAttention}
     for module in twin.modules():
         module.__class__ = fused.get(type(module), type(module))  # type: ignore[arg-type]

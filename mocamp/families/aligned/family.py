@@ -30,7 +30,7 @@ from mocamp.symbols import PAD
 class AlignedOptions:
     # fmt: off
     glance: float = setting(
-        0.3, "in training, show this many slots for each wrong one", within=(0, 1), fairseq="aligned_glance")
+        0.2, "in training, show this many slots for each wrong one", within=(0, 1), fairseq="aligned_glance")
     refine: float = setting(
         0.15, "the share of training targets that practise a later pass", within=(0, 1), fairseq="aligned_refine")
     overlap: bool = setting(

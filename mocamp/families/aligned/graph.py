@@ -26,8 +26,8 @@ class OnePass(nn.Module):
 
     def forward(self, source: Tensor, shown: Tensor) -> tuple[Tensor, Tensor]:
         """Find each slot's two best words (T, 2), and their log-probabilities and the blank's (T, 3)."""
-        slots = self.network.read_rows(source, torch.arange(source.size(0)), ONE_TEXT, ONE_TEXT)
-        states = self.network.predict(slots, shown)
+        slots = self.network.read_rows(source[None], torch.arange(source.size(0)), ONE_TEXT, ONE_TEXT)
+        states = self.network.predict(slots, shown).reshape(-1, self.output_vectors.size(1))
 
         offered = torch.cat([self.always, self.translations.index_select(0, source).reshape(-1)]).long()
         in_shortlist = torch.zeros(len(self.output_vectors), dtype=torch.bool)

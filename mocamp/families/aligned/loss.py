@@ -16,10 +16,11 @@ from mocamp.families.aligned.ctc import (
     real_slots,
 )
 from mocamp.families.aligned.network import Aligned, Slots
+from mocamp.families.aligned.normalizers import log_normalizers
 from mocamp.families.aligned.overlap import bigram_overlap
 from mocamp.families.base import Batch
-from mocamp.nn.output import chunk_rows, mixed_log_probs, word_log_probs
-from mocamp.symbols import BLANK, PAD
+from mocamp.nn.output import chunk_rows, mixed_log_probs
+from mocamp.symbols import PAD
 
 
 class Hints(NamedTuple):
@@ -46,8 +47,10 @@ def target_losses(network: Aligned, slots: Slots, batch: Batch) -> Losses:
     states = network.predict(slots, slots.grid.pack(shown_tokens))
 
     predicted = real_slots(targets, slots.grid.width) & ~hints.shown
-    blank_log_probs, mean_log_probs = whole_vocabulary_terms(network, states, slots, predicted)
-    log_probs = column_log_probs(column_logits(network, slots.grid.pad(states), targets), blank_log_probs, targets)
+    normalizers, states = slot_normalizers(network, states, slots, predicted), slots.grid.pad(states)
+    log_probs = column_log_probs(column_logits(network, states, targets), normalizers, targets)
+    mean_logits = states @ network.decoder.output_projection.weight.mean(0)
+    mean_log_probs = (mean_logits - normalizers).masked_fill(~predicted, 0)
     certain = torch.full_like(log_probs, IMPOSSIBLE).scatter_(2, hints.alignment[:, :, None], 0)
     log_probs = torch.where(hints.shown[:, :, None], certain, log_probs)
 
@@ -66,9 +69,9 @@ def candidate_log_likelihoods(network: Aligned, slots: Slots, source: Tensor, ca
     targets = as_columns(candidates.flatten(0, 1), slot_counts.repeat_interleave(count))
     states = network.predict(slots)
     real = real_slots(targets, slots.grid.width)[::count]
-    blank_log_probs, _ = whole_vocabulary_terms(network, states, slots, real)
+    normalizers = slot_normalizers(network, states, slots, real)
     logits = column_logits(network, slots.grid.pad(states).repeat_interleave(count, 0), targets)
-    log_probs = column_log_probs(logits, blank_log_probs.repeat_interleave(count, 0), targets)
+    log_probs = column_log_probs(logits, normalizers.repeat_interleave(count, 0), targets)
     return log_likelihood(log_probs, targets).view(sources, count)
 
 
@@ -78,18 +81,16 @@ def column_logits(network: Aligned, states: Tensor, targets: Targets) -> Tensor:
     return (states @ vectors.mT).float()
 
 
-def whole_vocabulary_terms(network: Aligned, states: Tensor, slots: Slots, wanted: Tensor) -> tuple[Tensor, Tensor]:
-    """Compute the blank's log-probability and the mean of all tokens' at the wanted slots. (M, D), (B, T) -> (B, T)."""
+def slot_normalizers(network: Aligned, states: Tensor, slots: Slots, wanted: Tensor) -> Tensor:
+    """Compute the log of the softmax's denominator at the wanted slots, and 0 elsewhere. (M, D), (B, T) -> (B, T)."""
     rows = slots.grid.pack(wanted).nonzero()[:, 0]
-    order, weight = torch.arange(len(rows), device=rows.device), network.decoder.output_projection.weight
-    blank, mean = word_log_probs(states.index_select(0, rows), weight, order, torch.full_like(order, BLANK))
-    grid = slots.grid.select(rows)
-    return grid.pad(blank), grid.pad(mean)
+    normalizers = log_normalizers(states.index_select(0, rows), network.decoder.output_projection.weight)
+    return slots.grid.select(rows).pad(normalizers)
 
 
-def column_log_probs(logits: Tensor, blank_log_probs: Tensor, targets: Targets) -> Tensor:
-    """Turn the columns' logits into log-probabilities, by their distance from the blank's. (B, T, C), (B, T)."""
-    log_probs = (logits - logits[:, :, :1] + blank_log_probs[:, :, None]).clamp(min=IMPOSSIBLE)
+def column_log_probs(logits: Tensor, normalizers: Tensor, targets: Targets) -> Tensor:
+    """Turn the columns' logits into log-probabilities. (B, T, C), (B, T) -> (B, T, C)."""
+    log_probs = (logits - normalizers[:, :, None]).clamp(min=IMPOSSIBLE)
     possible = targets.in_use[:, None] & real_slots(targets, logits.size(1))[:, :, None]
     return log_probs.masked_fill(~possible, IMPOSSIBLE)
 

@@ -67,10 +67,10 @@ class Aligned(Transformer):
     def read_rows(self, tokens: Tensor, positions: Tensor, grid: Grid, slot_grid: Grid) -> Slots:
         """Encode packed tokens (M,) at their positions (M,), and give each its slots."""
         states, count = self.encoder(self.encoder.embed_tokens(tokens), positions, grid), self.slots_a_token
-        vectors = states[:, None] / self.decoder.scale + self.slot_embedding[:count]
-        slot_positions = positions[:, None].repeat(1, count)
-        memory = self.decoder.memorize(states, grid)
-        return Slots(vectors.reshape(-1, self.config.decoder.width), slot_positions.reshape(-1), slot_grid, memory)
+        vectors = states.unsqueeze(-2) / self.decoder.scale + self.slot_embedding[:count]
+        vectors = vectors.reshape(*[1] * (tokens.dim() - 1), -1, self.config.decoder.width)  # an ONNX graph has (1, M)
+        slot_positions = positions[:, None].repeat(1, count).reshape(-1)
+        return Slots(vectors, slot_positions, slot_grid, self.decoder.memorize(states, grid))
 
     def predict(self, slots: Slots, shown: Tensor | None = None) -> Tensor:
         """Compute the slots' states (M, D). `shown` (M,) holds the tokens that are known, and `HIDDEN` elsewhere."""

@@ -10,7 +10,8 @@ from mocamp.families.corpus import Corpus
 from mocamp.nn.facts import Facts
 from mocamp.symbols import BLANK, FIRST_WORD
 
-COMMON_WORDS, TRANSLATIONS = 256, 48
+COMMON_SHARE = 0.01  # a word that this share of the targets holds is offered for every source
+FEWEST_TRANSLATIONS, MOST_TRANSLATIONS = 32, 64  # other words for each source token; a larger vocabulary gets more
 PAIRS_A_TOKEN = 1000  # more pairs than this change a token's list very little
 DOUBT = 2  # added to a token's count, so that one chance meeting weighs less than many
 CERTAIN = 10**6  # strengths are shares of this; whole numbers survive half precision and averaging
@@ -20,20 +21,20 @@ class Shortlist(Facts):
     """The commonest target words, and for each source token the other words that most often share a pair with it."""
 
     frequencies: Tensor  # (V,) the share of targets that hold each word
-    translations: Tensor  # (source V, TRANSLATIONS) filled up with blanks
-    strengths: Tensor  # (source V, TRANSLATIONS) the share of the token's pairs that hold that word
+    translations: Tensor  # (source V, translations) filled up with blanks
+    strengths: Tensor  # (source V, translations) the share of the token's pairs that hold that word
 
     def __init__(self, source_vocabulary: int, target_vocabulary: int) -> None:
         super().__init__()
-        shape = (source_vocabulary, min(TRANSLATIONS, target_vocabulary))
+        shape = (source_vocabulary, min(max(target_vocabulary // 250, FEWEST_TRANSLATIONS), MOST_TRANSLATIONS))
         self.register_buffer("frequencies", torch.zeros(target_vocabulary, dtype=torch.int32))
         self.register_buffer("translations", torch.full(shape, BLANK, dtype=torch.int32))
         self.register_buffer("strengths", torch.zeros(shape, dtype=torch.int32))
 
     def common_words(self) -> Tensor:
         """List the words that are offered for every source. Before any data is seen, that is all of them."""
-        order = FIRST_WORD + self.frequencies[FIRST_WORD:].argsort(descending=True, stable=True)
-        return order[:COMMON_WORDS] if self.frequencies.any() else order
+        threshold = COMMON_SHARE * CERTAIN if self.frequencies.any() else 0
+        return FIRST_WORD + (self.frequencies[FIRST_WORD:] >= threshold).nonzero()[:, 0]
 
 
 def learn_shortlist(shortlist: Shortlist, corpus: Corpus) -> None:

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from argparse import Namespace
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -11,6 +12,7 @@ import torch
 from benchmarks.decoding.workload import FIRST_WORD, VOCABULARY, made_up_word
 
 from mocamp.errors import InputError
+from mocamp.families.aligned.shortlist import CERTAIN, Shortlist
 from mocamp.families.cmlm.network import Cmlm
 from mocamp.formats.architecture import family_in, network_config
 from mocamp.formats.checkpoint import read_checkpoint
@@ -18,6 +20,8 @@ from mocamp.formats.dictionary import write_dictionary
 from mocamp.formats.folder import WEIGHTS_FILE, Folder
 from mocamp.formats.trained import write_model
 from mocamp.symbols import SPECIAL_SYMBOLS
+
+COMMON_WORDS = 500  # in a shortlist with random weights
 
 
 def check_model_folder(path: Path) -> None:
@@ -31,6 +35,10 @@ def write_random_model(path: Path, arguments: Mapping[str, Any]) -> None:
     torch.manual_seed(0)
     network = family_in(arguments).network_class(network_config(arguments, VOCABULARY, VOCABULARY))
     network.initialize()
+    for shortlist in (module for module in network.modules() if isinstance(module, Shortlist)):
+        # No two source tokens share a translation, so a sentence's list is longer than a trained model's would be.
+        shortlist.frequencies[FIRST_WORD : FIRST_WORD + COMMON_WORDS] = CERTAIN
+        shortlist.translations.random_(FIRST_WORD, VOCABULARY)
     path.mkdir()
     folder = Folder(path=path, source_lang="src", target_lang="tgt")
     symbols = [*SPECIAL_SYMBOLS, *map(made_up_word, range(FIRST_WORD, VOCABULARY))]
@@ -88,7 +96,8 @@ def converted_for_ctranslate2(path: Path, scratch: Path) -> Path:
 
     checkpoint, out = scratch / "spelled-out.pt", Path(tempfile.mkdtemp(dir=scratch))
     torch.save(state, checkpoint)
-    FairseqConverter(str(checkpoint), str(path)).convert(str(out), force=True)
+    with torch.serialization.safe_globals([Namespace]):
+        FairseqConverter(str(checkpoint), str(path)).convert(str(out), force=True)
     if folder.tokenizer == "sentencepiece":
         shutil.copy(path / "sentencepiece.model", out)
     return out

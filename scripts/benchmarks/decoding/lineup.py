@@ -55,6 +55,7 @@ def base_size(args: Namespace, scratch: Path) -> list[Contender]:
         ours("mocamp beam 5", {"beam": 5}, **transformer, batch_sizes=(16, 32)),
         ctranslate2(CTRANSLATE2_BEAM, 5, args.device, **transformer, batch_sizes=(16, 8, 32)),
         ctranslate2(CTRANSLATE2_GREEDY, 1, args.device, **transformer, batch_sizes=(32, 16, 64)),
+        one_pass(scratch),
     ]
     if args.replay:
         fast = in_fast_mode(ten_passes)
