@@ -98,7 +98,7 @@ def test_a_resumed_run_is_exact(short_run, aligned_model, tmp_path):
 
 @pytest.mark.parametrize("short_run", ["likelihood"], indirect=True)
 def test_two_ranks_and_half_precision_make_the_plain_update(short_run, aligned_model, tmp_path):
-    flags = (*short_run, "--optimizer sgd --lr 0.2 --weight-decay 0 --clip-norm 0 --max-update 2 --save-dir")
+    flags = (*short_run, "--optimizer sgd --lr 10 --weight-decay 0 --clip-norm 0 --max-update 2 --save-dir")
     ranks = f"--distributed-world-size 2 --distributed-no-spawn --distributed-init-method file://{tmp_path}/meeting"
     fairseq("train", *flags, tmp_path / "plain", "--update-freq 2")
     fairseq("train", *flags, tmp_path / "half", "--update-freq 2 --fp16 --fp16-init-scale 4 --fp16-no-flatten-grads")
@@ -110,7 +110,7 @@ def test_two_ranks_and_half_precision_make_the_plain_update(short_run, aligned_m
         )
     plain, half, two = (changes(tmp_path / name, aligned_model) for name in ("plain", "half", "two"))
     assert (two - plain).norm() < 0.001 * plain.norm()
-    assert (half - plain).norm() < 0.2 * plain.norm()
+    assert (half - plain).norm() < 0.1 * plain.norm()
 
 
 def environment_with_only(packages, path):
