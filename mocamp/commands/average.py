@@ -79,15 +79,17 @@ def _fingerprints(state: dict) -> list[int] | None:
 
 
 def _identity(state: dict) -> tuple:
-    """Collect what must be equal: the architecture, the shapes, and whole-number tensors such as fingerprints."""
+    """Collect what must be equal: the architecture, the weights' shapes, and whole numbers such as fingerprints.
+
+    Tables of whole numbers hold what was learned from the data, which a resumed run may add to.
+    """
     from mocamp.formats.architecture import STRUCTURE
     from mocamp.formats.checkpoint import section
 
     arguments = section(state, "model")
-    tensors = {
-        key: value.shape if value.is_floating_point() else value.tolist() for key, value in state["model"].items()
-    }
-    return tensors, [arguments.get(name) or None for name in STRUCTURE]
+    shapes = {key: value.shape for key, value in state["model"].items() if value.is_floating_point()}
+    numbers = {key: value.tolist() for key, value in state["model"].items() if key not in shapes and value.numel() <= 2}
+    return shapes, numbers, [arguments.get(name) or None for name in STRUCTURE]
 
 
 def best_checkpoints(run: Path, count: int) -> list[Path]:

@@ -22,8 +22,13 @@ def family_named_by(arch: str) -> Family:
     for family in FAMILIES:
         if family.has_architecture(arch):
             return family
-    own = ", ".join(name for family in FAMILIES for name in family.architectures)
-    raise InputError(f"--arch {arch} is not supported; choose transformer, bart_base, bart_large, {own}")
+    raise InputError(f"--arch {arch} is not supported; choose {known_architectures()}")
+
+
+def known_architectures() -> str:
+    """List the main values of `--arch`, for a message."""
+    own = [name for family in FAMILIES for name in family.architectures]
+    return ", ".join(["transformer", "bart_base", "bart_large", *own])
 
 
 def family_of(network: Transformer) -> Family:

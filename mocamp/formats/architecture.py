@@ -20,6 +20,7 @@ STRUCTURE = (
     *("share_all_embeddings", "share_decoder_input_output_embed", "max_source_positions", "max_target_positions"),
 )
 DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
+LIMITS = ("max_source_positions", "max_target_positions")
 DEPTHS = ("encoder_layers", "decoder_layers")
 UNSUPPORTED = (
     *("adaptive_input", "adaptive_softmax_cutoff", "base_layers", "cross_self_attention", "merge_src_tgt_embed"),

@@ -1,6 +1,7 @@
 """fairseq checkpoints, opened without running anything in them."""
 
 import argparse
+import os
 import pickle
 import re
 import zipfile
@@ -13,9 +14,9 @@ import torch
 from torch import Tensor
 
 from mocamp.errors import InputError
-from mocamp.formats.agreement import check_dictionaries, check_direction, is_reversed
+from mocamp.formats.agreement import Languages, check_dictionaries, check_direction, is_reversed
 from mocamp.formats.architecture import STRUCTURE, architecture_name, carried_settings, family_in, network_config
-from mocamp.formats.folder import Folder
+from mocamp.formats.folder import SETTINGS_FILE, Folder
 from mocamp.nn.facts import fact_keys
 from mocamp.nn.transformer import Transformer
 
@@ -109,13 +110,35 @@ def load_network(state: Checkpoint, folder: Folder, path: Path) -> Transformer:
 
 def check_belongs(state: Checkpoint, path: Path, folder: Folder) -> None:
     """Refuse a checkpoint whose direction or dictionaries are not the folder's."""
-    task, home = section(state, "task"), Folder.beside(path)
-    trained = home.languages if home else (task.get("source_lang"), task.get("target_lang"))
+    home, trained = Folder.beside(path), trained_languages(state, path)
     if is_reversed(trained, folder.languages):  # other languages may be meant, as in transfer learning
         check_direction(str(path), trained, str(folder.path), folder.languages)
     recorded = (state.get("task_state") or {}).get("fingerprints")
     for fingerprints in (recorded, home.fingerprints if home and home.path != folder.path else None):
         check_dictionaries(str(path), fingerprints, str(folder.path), folder.fingerprints)
+
+
+def trained_languages(state: Checkpoint, path: Path) -> Languages:
+    """Find the direction that a checkpoint was trained in, as far as it can be known.
+
+    Stock fairseq records none unless it is given both languages. The run then took that of its data folder.
+    """
+    if home := Folder.beside(path):
+        return home.languages
+    task = section(state, "task")
+    recorded = task.get("source_lang"), task.get("target_lang")
+    data = first_folder(str(task.get("data")))
+    if all(recorded) or not os.path.isfile(data / SETTINGS_FILE):
+        return recorded
+    try:
+        return Folder.open(data).languages
+    except InputError:  # that folder is no part of this command
+        return recorded
+
+
+def first_folder(paths: str) -> Path:
+    """Take the first of several data folders, written `A:B` as for fairseq. It holds the dictionaries."""
+    return Path(paths if os.path.isdir(paths) else paths.split(os.pathsep)[0])
 
 
 def weights_only(state: Checkpoint) -> Checkpoint:

@@ -18,6 +18,8 @@ FORMAT = 1
 SETTINGS_FILE = "mocamp.json"
 WEIGHTS_FILE = "model.pt"
 LANGUAGE = re.compile(r"[A-Za-z0-9_]+")
+_STORED_LANGUAGE = re.compile(r"[\w.-]+")  # fairseq-preprocess also takes codes such as zh-CN and bpe.en
+_SPLIT_FILE = re.compile(r"[^.]+\.(.+)-(.+)\.(\1|\2)(\.idx)?")
 _SHARED_FILES = (SETTINGS_FILE, "dict.*.txt", *(cls.file for cls in TOKENIZERS.values() if cls.file))
 DATA_FILES = (*_SHARED_FILES, "*.*-*.*.bin", "*.*-*.*.idx", "valid.jsonl", "test.jsonl")
 
@@ -41,7 +43,8 @@ class Folder:
             raise InputError(f"{path} is not a folder; check the path")
         if not (path / SETTINGS_FILE).exists():
             source, target = languages or _infer_languages(path)
-            return cls(path=path, source_lang=source, target_lang=target)
+            is_reversed = _has_pair(path, target, source) and not _has_pair(path, source, target)
+            return cls(path=path, source_lang=source, target_lang=target, reversed=is_reversed)
         try:
             settings = json.loads((path / SETTINGS_FILE).read_text(encoding="utf-8-sig"))
             version = settings.pop("format")
@@ -74,8 +77,10 @@ class Folder:
     def _check(self) -> None:
         if self.tokenizer not in TOKENIZERS:
             raise ValueError(f"unknown tokenizer {self.tokenizer!r}")
-        if not (LANGUAGE.fullmatch(self.source_lang) and LANGUAGE.fullmatch(self.target_lang)):
-            raise ValueError("a language may have only letters, digits and underscores")
+        if not all(map(_STORED_LANGUAGE.fullmatch, self.languages)):
+            raise ValueError("a language may have only letters, digits, underscores, hyphens and dots")
+        if not isinstance(self.decoding, dict):
+            raise ValueError("decoding must be an object of settings")
         if not isinstance(self.split_sentences, bool | None):
             raise ValueError("split_sentences must be true, false or null")
         if not isinstance(self.moses, bool):
@@ -133,8 +138,14 @@ class Folder:
         return SubwordNmt(symbols, path, lang) if self.moses else cls(symbols, path)
 
 
+def _has_pair(path: Path, source: str, target: str) -> bool:
+    return any(f".{source}-{target}." in file.name for file in path.iterdir())
+
+
 def _infer_languages(path: Path) -> tuple[str, str]:
-    for index in sorted(path.glob("*.*-*.*.idx")):
-        source, _, target = index.name.split(".")[1].partition("-")
-        return source, target
+    """Read the direction in the name of a split's file, such as `train.en-de.de.idx`, or `train.en-de.de` if raw."""
+    names = (_SPLIT_FILE.fullmatch(file.name) for file in sorted(path.iterdir()))
+    found = next(filter(None, names), None)
+    if found:
+        return found[1], found[2]
     raise InputError(f"{path} has no {SETTINGS_FILE} and no binarized data; make it with mocamp prepare or export")

@@ -12,10 +12,12 @@ from mocamp.formats.agreement import check_direction
 from mocamp.formats.binarized import Binarized
 from mocamp.formats.checkpoint import (
     Checkpoint,
+    first_folder,
     load_network,
     portable,
     read_checkpoint,
     section,
+    trained_languages,
     write_checkpoint,
 )
 from mocamp.formats.folder import SETTINGS_FILE, WEIGHTS_FILE, Folder
@@ -35,18 +37,17 @@ def open_trained(checkpoint: Path, data: Path | None) -> tuple[Checkpoint, Trans
     home = Folder.beside(checkpoint)
     if data is None and home is None:
         raise InputError(f"{checkpoint} needs its dictionaries; add --data with the folder that it was trained on")
-    task = section(state, "task")
-    path, trained = data or checkpoint.parent, (str(task.get("source_lang")), str(task.get("target_lang")))
+    path, (source, target) = first_folder(str(data or checkpoint.parent)), trained_languages(state, checkpoint)
     # A plain folder may hold several language pairs, either way round, or nothing but dictionaries.
-    plain = not (path / SETTINGS_FILE).exists() and all((path / f"dict.{lang}.txt").exists() for lang in trained)
-    folder = Folder.open(path, trained if plain else None)
-    if home is None and trained == (folder.target_lang, folder.source_lang):
-        folder = replace(folder, source_lang=trained[0], target_lang=trained[1], reversed=True)
-    check_direction(str(checkpoint), home.languages if home else trained, str(path), folder.languages)
+    has_dictionaries = all((path / f"dict.{lang}.txt").exists() for lang in (source, target))
+    plain = has_dictionaries and not (path / SETTINGS_FILE).exists()
+    folder = Folder.open(path, (source, target) if plain and source and target else None)
+    if home is None and (target, source) == folder.languages:
+        folder = replace(folder, source_lang=folder.target_lang, target_lang=folder.source_lang, reversed=True)
+    check_direction(str(checkpoint), (source, target), str(path), folder.languages)
     network = load_network(state, folder, checkpoint)
-    validated = {
-        key: value for key, value in parse_eval_arguments(task.get("eval_bleu_args")).items() if key in SETTINGS
-    }
+    eval_arguments = parse_eval_arguments(section(state, "task").get("eval_bleu_args"))
+    validated = {key: value for key, value in eval_arguments.items() if key in SETTINGS}
     return state, network, replace(folder, decoding={**folder.decoding, **(home.decoding if home else {}), **validated})
 
 

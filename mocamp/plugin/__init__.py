@@ -4,7 +4,8 @@ from mocamp.families.base import Family
 from mocamp.families.registry import FAMILIES, register_family
 from mocamp.plugin import criterion, likelihood_tasks, moca_criterion, moca_task  # noqa: F401
 from mocamp.plugin.model import register_architectures
-from mocamp.plugin.patches import allow_fairseq_checkpoints
+from mocamp.plugin.patches import allow_fairseq_checkpoints, look_before_parsing
+from mocamp.plugin.usage import prepare_parser
 
 __all__ = ["add_family"]
 
@@ -16,5 +17,6 @@ def add_family(family: Family) -> None:
 
 
 allow_fairseq_checkpoints()
+look_before_parsing(prepare_parser)
 for _family in FAMILIES:
     register_architectures(_family)

@@ -8,6 +8,7 @@ from fairseq.data import data_utils
 
 from mocamp.errors import InputError
 from mocamp.families.corpus import Corpus
+from mocamp.formats.dictionary import read_dictionary
 from mocamp.formats.folder import SETTINGS_FILE, Folder
 from mocamp.plugin.dataset import Pairs
 
@@ -25,6 +26,17 @@ def open_folder(cfg: Any) -> Folder:
             return Folder.open(path, languages)
     given = f"--source-lang {asked[0]}" if asked[0] else f"--target-lang {asked[1]}"
     raise InputError(f"{given} is not a language of {path}, which has {' and '.join(folder.languages)}")
+
+
+def check_shards(cfg: Any, first: Folder) -> None:
+    """Refuse a further data folder that is missing, or that has dictionaries other than the first's."""
+    for path in utils.split_paths(cfg.data)[1:]:
+        shard = Folder.open(Path(path), first.languages)
+        sides = zip(first.languages, (first.source, first.target), strict=True)
+        for language, tokenizer in sides:
+            file = shard.dictionary(language)  # fairseq reads only the first folder's, so a shard may have none
+            if file.exists() and read_dictionary(file) != tokenizer.symbols:
+                raise InputError(f"{file} differs from {first.dictionary(language)}; prepare with --tokenizer-from")
 
 
 def as_corpus(pairs: Pairs, folder: Folder) -> Corpus:

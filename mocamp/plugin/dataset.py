@@ -16,6 +16,8 @@ logger = logging.getLogger(__name__)
 class Pairs(LanguagePairDataset):
     def __init__(self, pairs: LanguagePairDataset, split: str, limits: tuple[int, int] | None) -> None:
         """With `limits`, a longer source or target keeps its beginning and its EOS."""
+        if pairs.supports_prefetch:  # a cached dataset gives only what was prefetched, and we read outside the loader
+            pairs.prefetch(range(len(pairs)))
         sizes = [pairs.src_sizes, pairs.tgt_sizes]
         for side, limit in enumerate(limits or ()):
             if sizes[side] is not None and len(long := np.flatnonzero(sizes[side] > limit)):

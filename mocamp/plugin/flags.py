@@ -1,4 +1,4 @@
-"""Our own flags in fairseq's terms, and the defaults and limits that we give to fairseq's training flags."""
+"""Our own flags in fairseq's terms, and the defaults that we give to fairseq's training flags."""
 
 from argparse import Namespace
 from collections.abc import Mapping
@@ -6,13 +6,11 @@ from dataclasses import field
 from typing import Any
 
 from mocamp.errors import InputError
-from mocamp.plugin.ranks import WHOLE_COPIES
 from mocamp.settings import flag
 
 Harmless = Mapping[str, tuple[Any, ...]]  # flags, each with the values that ask for nothing
 
 ADAM = {"optimizer": "adam", "adam_betas": "(0.9, 0.98)", "lr_scheduler": "inverse_sqrt", "clip_norm": 1.0}
-NOT_FOR_TRAINING: Harmless = {**WHOLE_COPIES, "sentence_avg": (False,), "write_checkpoints_asynchronously": (False,)}
 
 
 def option(default: Any, description: str) -> Any:
@@ -25,7 +23,12 @@ def is_training(args: Namespace) -> bool:
 
 
 def is_generating(args: Namespace) -> bool:
+    """Say whether the command is `fairseq-generate` or `fairseq-interactive`."""
     return hasattr(args, "beam")
+
+
+def is_interactive(args: Namespace) -> bool:
+    return hasattr(args, "buffer_size")
 
 
 def with_adam(args: Namespace, defaults: Mapping[str, Any]) -> dict[str, Any]:
@@ -36,17 +39,6 @@ def with_adam(args: Namespace, defaults: Mapping[str, Any]) -> dict[str, Any]:
     if args.max_epoch:
         chosen.pop("max_update", None)
     return chosen
-
-
-def check_training_flags(args: Namespace, task: str) -> None:
-    """Refuse the flags of `fairseq-train` that would fail, or do nothing, in any of our tasks."""
-    if args.criterion != task:
-        raise InputError(f"--task {task} needs --criterion {task}, not {args.criterion}")
-    if args.lr_scheduler == "inverse_sqrt" and args.warmup_updates < 1:
-        raise InputError("--warmup-updates must be 1 or more; for a constant rate, add --lr-scheduler fixed")
-    if args.ddp_backend in ("fully_sharded", "slowmo"):
-        raise InputError(f"--ddp-backend {args.ddp_backend} is not supported; use pytorch_ddp or legacy_ddp")
-    refuse(vars(args), NOT_FOR_TRAINING, f"is not supported by --task {task}")
 
 
 def refuse(given: Mapping[str, Any], harmless: Harmless, reason: str) -> None:

@@ -29,7 +29,13 @@ NEVER_HONOURED: Harmless = {
     "print_alignment": (None,),
     "replace_unk": (None,),
     "lm_path": (None,),
+    "lm_weight": (0,),
     "retain_dropout": (False,),
+    "retain_dropout_modules": (None,),
+    "beam_mt": (0,),
+    "lenpen_mt": (1,),
+    "max_len_a_mt": (0,),
+    "max_len_b_mt": (200,),
     "decoding_format": (None,),
     "eos_token": (None,),
     "iter_decode_eos_penalty": (0,),
@@ -41,14 +47,15 @@ NEEDS_ABILITY = {
     "print_step": Ability.TRACE,
 }
 STOCK_DEFAULTS = {one.name: one.default for one in fields(GenerationConfig)}
+# The decoding settings that fairseq has no flag for, by the names of the flags that we add.
+OWN_DECODING_FLAGS = {theirs: SETTINGS[ours] for ours, theirs in FAIRSEQ_NAMES.items() if theirs not in STOCK_DEFAULTS}
 
-# The translation task's flags, and one for each decoding setting that fairseq does not have.
+# The translation task's flags, together with ours.
 DecodingConfig: Any = make_dataclass(
     "DecodingConfig",
     [
-        (one.fairseq, Optional[one.kind] if one.default is None else one.kind, option(one.default, one.help))
-        for one in SETTINGS.values()
-        if one.fairseq and one.fairseq not in STOCK_DEFAULTS
+        (name, Optional[one.kind] if one.default is None else one.kind, option(one.default, one.help))
+        for name, one in OWN_DECODING_FLAGS.items()
     ],
     bases=(TranslationConfig,),
 )

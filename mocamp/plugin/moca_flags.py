@@ -10,7 +10,7 @@ from omegaconf import II
 from mocamp.decoding import Decoding, parse_eval_arguments
 from mocamp.errors import InputError
 from mocamp.families.base import Family
-from mocamp.formats.checkpoint import section
+from mocamp.formats.checkpoint import Checkpoint, section
 from mocamp.metrics import METRICS
 from mocamp.plugin.data import open_folder
 from mocamp.plugin.flags import option, refuse
@@ -117,11 +117,16 @@ def check_calibration_flags(args: Namespace, family: Family) -> None:
     refuse(vars(args), foreign, f"does not apply to this model, which is {family.description}")
     candidate_decoding(family, Decoding(), args)
     if resumes_own_run(args) and "start" in (read_once(start).get("task_state") or {}):
-        _check_measured_alike(args, section(read_once(start), "task"))
+        _check_measured_alike(args, family, read_once(start))
 
 
-def _check_measured_alike(args: Namespace, stored: dict[str, Any]) -> None:
-    for name in (*MEASURING_FLAGS, *(["moca_metric"] if args.best_checkpoint_metric == "metric" else [])):
+def _check_measured_alike(args: Namespace, family: Family, resumed: Checkpoint) -> None:
+    """Refuse to carry on with flags that would change what a validation score means."""
+    stored = {**section(resumed, "model"), **section(resumed, "task")}
+    names = [*MEASURING_FLAGS, *map(family.option_flag, family.calibration_options)]
+    if args.best_checkpoint_metric == "metric":
+        names.append("moca_metric")
+    for name in names:
         before, now = stored.get(name), getattr(args, name)
         same = parse_eval_arguments(before) == parse_eval_arguments(now) if name == "eval_bleu_args" else before == now
         if name in stored and not same:
@@ -138,5 +143,5 @@ def candidate_decoding(family: Family, base: Decoding, cfg: Any) -> Decoding:
     if kind != "diverse" and changes["groups"] is not None:
         raise InputError("--moca-diverse-groups needs --moca-search diverse")
     changes["groups"] = (changes["groups"] or changes["beam"]) if kind == "diverse" else 1
-    decoding = base.updated({**changes, "sampling": kind == "sampling"}, lambda name: flag(SEARCH_FLAGS[name]))
+    decoding = replace(base.updated(changes, lambda name: flag(SEARCH_FLAGS[name])), sampling=kind == "sampling")
     return replace(decoding, **{family.width_setting: cfg.moca_candidates}) if family.width_setting else decoding

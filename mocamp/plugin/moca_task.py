@@ -71,8 +71,11 @@ class MocaTask(TextTask):
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         self.from_checkpoint = from_checkpoint
-        self.model = super().build_model(cfg, from_checkpoint=True)  # its weights always come from a checkpoint
+        self.model = super().build_model(cfg, from_checkpoint)
         return self.model
+
+    def prepare_for_training(self, model: FairseqModel, args: Namespace) -> None:
+        """Draw nothing, since the weights always come from a checkpoint."""
 
     # Candidates
 
@@ -96,17 +99,31 @@ class MocaTask(TextTask):
 
     def begin_training(self, model: FairseqModel) -> None:
         """Set up the shadow and the safeguard. fairseq saves their state, but does not restore it."""
-        super().begin_training(model)
         start = checkpoint_to_load(self.cfg)
         assert start is not None
         saved = read_once(start).get("task_state") or {}
         self.shadow = Shadow(model, self.cfg.moca_momentum)
         if "shadow" in saved and (resumes_own_run(self.cfg) or not self.cfg.finetune_from_model):
             self.shadow.load_state_dict(saved["shadow"])
-        if "start" in saved and resumes_own_run(self.cfg) and self.best_path.exists():
-            self.safeguard = Safeguard(self.cfg.best_checkpoint_metric, saved["start"], saved["best"])
+        if "start" in saved and resumes_own_run(self.cfg):
+            self.safeguard = self.resume_safeguard(saved)
         else:
             self.safeguard = self.measure_start(model, start)
+        self.safeguard.saves_checkpoints = not self.cfg.no_save
+
+    def resume_safeguard(self, saved: dict[str, Any]) -> Safeguard:
+        """Take up a run's scores. Its `checkpoint_best.pt` may be newer than the checkpoint that is resumed."""
+        if saved.get("validation") not in (None, self.validator.signature()):
+            raise InputError(
+                f"{self.cfg.save_dir} was validated on other references or with other decoding settings, and its "
+                "scores would not compare; restore those, or choose another --save-dir"
+            )
+        best = saved["start"]  # if that file is gone, anything better than the start takes its place
+        if self.best_path.exists():
+            kept = read_once(self.best_path).get("task_state") or {}
+            is_of_this_run = kept.get("start") == saved["start"]
+            best = max(saved["best"], kept["best"]) if is_of_this_run else saved["best"]
+        return Safeguard(self.cfg.best_checkpoint_metric, saved["start"], best)
 
     @property
     def best_path(self) -> Path:
@@ -140,6 +157,8 @@ class MocaTask(TextTask):
         assert self.shadow is not None
         scale = optimizer.scaler.get_scale() if isinstance(optimizer, AMPOptimizer) else None
         super().optimizer_step(optimizer, model, update_num)
+        if self.safeguard is not None:
+            self.safeguard.note_update()
         if scale is None or optimizer.scaler.get_scale() >= scale:
             self.shadow.follow(unwrap(model))
 
@@ -156,5 +175,5 @@ class MocaTask(TextTask):
         if self.shadow is None or self.safeguard is None:
             return super().state_dict()
         self.safeguard.note_saving()
-        scores = {"start": self.safeguard.start, "best": self.safeguard.best}
+        scores = {"start": self.safeguard.start, "best": self.safeguard.best, "validation": self.validator.signature()}
         return {**super().state_dict(), **scores, "shadow": self.shadow.state_dict()}

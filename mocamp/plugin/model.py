@@ -32,12 +32,8 @@ class FairseqModel(_Base):
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
         TransformerModel.add_args(parser)
-        parser.add_argument("--apply-bert-init", action="store_true", help="start weights at N(0, 0.02), as the paper")
-        parser.add_argument("--cmlm-post-norm", action="store_true", help="normalize after each block, as the paper")
-        parser.add_argument("--cmlm-separate-embeddings", action="store_true", help="tie no embeddings by default")
-        for one in declared(cls.family.options_class).values():
-            kind: dict[str, Any] = {"action": BooleanOptionalAction} if one.kind is bool else {"type": one.kind}
-            parser.add_argument(flag(str(one.fairseq)), help=f"{one.help} (default: {one.default})", **kind)
+        add_building_flags(parser)
+        add_option_flags(parser, cls.family.options_class)
 
     @classmethod
     @one_line_errors()
@@ -62,6 +58,20 @@ class FairseqModel(_Base):
 
     def prepare_for_inference_(self, cfg: Any) -> None:
         self.eval()
+
+
+def add_building_flags(parser: Any) -> None:
+    """Add the flags with which any of our own architectures is built as in the Mask-Predict paper."""
+    parser.add_argument("--apply-bert-init", action="store_true", help="start weights at N(0, 0.02), as the paper")
+    parser.add_argument("--cmlm-post-norm", action="store_true", help="normalize after each block, as the paper")
+    parser.add_argument("--cmlm-separate-embeddings", action="store_true", help="tie no embeddings by default")
+
+
+def add_option_flags(parser: Any, options_class: type) -> None:
+    """Add a flag for each of a family's options."""
+    for one in declared(options_class).values():
+        kind: dict[str, Any] = {"action": BooleanOptionalAction} if one.kind is bool else {"type": one.kind}
+        parser.add_argument(flag(str(one.fairseq)), help=f"{one.help} (default: {one.default})", **kind)
 
 
 @cache

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from fairseq import checkpoint_utils, utils
+from fairseq import checkpoint_utils, options, utils
 from fairseq.dataclass.utils import gen_parser_from_dataclass
 from fairseq.file_io import PathManager
 from fairseq.registry import REGISTRIES
@@ -21,6 +21,7 @@ from mocamp.formats.checkpoint import plain_types, write_checkpoint
 from mocamp.plugin.errors import one_line_errors
 
 stock_clip_grad_norm = utils.clip_grad_norm_
+stock_parse_args_and_arch = options.parse_args_and_arch
 
 
 def allow_fairseq_checkpoints() -> None:
@@ -28,12 +29,28 @@ def allow_fairseq_checkpoints() -> None:
     torch.serialization.add_safe_globals(plain_types())
 
 
+def look_before_parsing(look: Callable[[ArgumentParser, Sequence[str] | None], None]) -> None:
+    """Show `look` each command's parser and words first.
+
+    fairseq answers `--help` before it has added any task's flags, and crashes on a missing `--arch` before it asks one.
+    """
+
+    def parse_args_and_arch(parser: ArgumentParser, input_args: Any = None, *more: Any, **keywords: Any) -> Any:
+        look(parser, input_args)
+        return stock_parse_args_and_arch(parser, input_args, *more, **keywords)
+
+    options.parse_args_and_arch = parse_args_and_arch
+
+
 def add_defaults_and_checks(
-    parser: ArgumentParser, defaults: Callable[[Namespace], dict[str, Any]], check: Callable[[Namespace], None]
+    parser: ArgumentParser,
+    defaults: Callable[[Namespace], dict[str, Any]],
+    check: Callable[[Namespace, list[str]], None],
 ) -> None:
     """Take over fairseq's last parse, since a task has no other way to set or check the flags of fairseq itself.
 
-    `defaults` sees a first reading of the command line. What the user typed always wins over it.
+    `defaults` sees a first reading of the command line. What the user typed always wins over it. `check` sees
+    the final flags, and the words that none of them took.
     """
     parse = parser.parse_known_args
 
@@ -47,7 +64,7 @@ def add_defaults_and_checks(
             if config is not None:
                 gen_parser_from_dataclass(parser, config())
         parsed, rest = parse(args, Namespace(**chosen))
-        check(parsed)
+        check(parsed, rest)
         return parsed, rest
 
     parser.parse_known_args = parse_with_defaults  # type: ignore[method-assign,assignment]
@@ -84,9 +101,13 @@ def clip_on_the_gradients_device() -> None:
 
 def _clip_grad_norm(params: Any, max_norm: float, aggregate_norm_fn: Any = None) -> Any:
     weights = [params] if isinstance(params, torch.Tensor) else list(params)
-    if aggregate_norm_fn is None and all(weight.is_cpu and weight.dtype == torch.float32 for weight in weights):
-        return torch.nn.utils.clip_grad_norm_(weights, max_norm if max_norm > 0 else math.inf, foreach=True)
-    return stock_clip_grad_norm(weights, max_norm, aggregate_norm_fn)
+    if aggregate_norm_fn is not None or not all(weight.is_cpu for weight in weights):
+        return stock_clip_grad_norm(weights, max_norm, aggregate_norm_fn)
+    gradients = [weight.grad.float() for weight in weights if weight.grad is not None]
+    norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
+    if max_norm > 0:
+        torch.nn.utils.clip_grads_with_norm_(weights, max_norm, norm, foreach=True)
+    return norm
 
 
 def set_score_to_beat(score: float) -> None:

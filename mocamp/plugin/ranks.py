@@ -16,6 +16,8 @@ WHOLE_COPIES: dict[str, tuple[Any, ...]] = {
     "use_bmuf": (False,),
     "tpu": (False,),
     "bf16": (False,),  # it switches fairseq to TPUs
+    "memory_efficient_bf16": (False,),
+    "cpu_offload": (False,),
 }
 
 
@@ -25,6 +27,7 @@ def rank_defaults(args: Namespace) -> dict[str, Any]:
     chosen: dict[str, Any] = {"load_checkpoint_on_all_dp_ranks": True}
     if args.cpu or not torch.cuda.is_available():
         chosen.update(distributed_backend="gloo", ddp_backend="legacy_ddp")  # the others need GPUs
+        chosen["fp16_no_flatten_grads"] = True  # fairseq flattens only on a GPU
     if "TORCHELASTIC_RUN_ID" in os.environ:
         # Left to itself, fairseq takes torchrun's workers for independent runs when each sees one device or none.
         chosen.update(

@@ -33,6 +33,8 @@ class Safeguard:
     start: float
     best: float  # that of checkpoint_best.pt
     last: float | None = None
+    last_is_current: bool = False  # whether the weights are still those that it measured
+    saves_checkpoints: bool = True
 
     def __post_init__(self) -> None:
         set_score_to_beat(self.best)
@@ -42,19 +44,25 @@ class Safeguard:
         if self.last is None:
             atexit.register(self.verdict)  # fairseq has no hook for the end of training
         set_score_to_beat(self.best)
-        self.last = value
+        self.last, self.last_is_current = value, True
         level = logging.WARNING if value < self.start else logging.INFO
         logger.log(level, f"{self.score} is {value:.2f}, {value - self.start:+.2f} against the starting model")
 
+    def note_update(self) -> None:
+        self.last_is_current = False
+
     def note_saving(self) -> None:
         """Count the last score as kept. A validation that no checkpoint follows raises no bar."""
-        if self.last is not None:
+        if self.last is not None and self.last_is_current:
             self.best = max(self.best, self.last)
 
     def verdict(self) -> None:
+        """Say how the run ended, against its start."""
         assert self.last is not None
         kept = f"has {self.best:.2f}" if self.best > self.start else "is no better than the starting model"
-        change = f"{self.score} went from {self.start:.2f} to {self.last:.2f}; checkpoint_best.pt {kept}"
+        change = f"{self.score} went from {self.start:.2f} to {self.last:.2f}"
+        if self.saves_checkpoints:
+            change += f"; checkpoint_best.pt {kept}"
         if self.last < self.start:
             logger.warning(f"calibration ended below its start: {change}. Lower --lr or raise --moca-likelihood-weight")
         else:

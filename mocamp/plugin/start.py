@@ -9,7 +9,7 @@ from fairseq import utils
 
 from mocamp.errors import InputError
 from mocamp.families.base import Ability
-from mocamp.formats.architecture import DEPTHS, STRUCTURE, architecture_name, carried_settings, family_in
+from mocamp.formats.architecture import DEPTHS, LIMITS, STRUCTURE, architecture_name, carried_settings, family_in
 from mocamp.formats.checkpoint import Checkpoint, read_checkpoint, section
 from mocamp.settings import flag
 
@@ -83,7 +83,7 @@ def inherited_arguments(args: Namespace) -> dict[str, Any]:
     if path is None:
         return {}
     start, family = section(read_once(path), "model"), family_in(vars(args))
-    inherited, changeable = [*STRUCTURE, *carried_settings(family)], ["max_source_positions", "max_target_positions"]
+    inherited, changeable = [*STRUCTURE, *carried_settings(family)], list(LIMITS)
     if starts_from_teacher(args):
         if Ability.LEND_WEIGHTS not in family_in(start).abilities or resumes_own_run(args):
             raise InputError(f"--arch {args.arch} does not match {path}; use --arch {architecture_name(start)}")

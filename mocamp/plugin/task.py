@@ -24,10 +24,10 @@ from mocamp.plugin import patches
 from mocamp.plugin.adam import take_step
 from mocamp.plugin.allocator import keep_freed_memory
 from mocamp.plugin.criterion import Logs, without_filler
-from mocamp.plugin.data import as_corpus, open_folder
+from mocamp.plugin.data import as_corpus, check_shards, open_folder
 from mocamp.plugin.dataset import Pairs
 from mocamp.plugin.errors import one_line_errors
-from mocamp.plugin.flags import check_training_flags, is_generating, is_training, with_adam
+from mocamp.plugin.flags import is_generating, is_interactive, is_training, option, with_adam
 from mocamp.plugin.generation import (
     DecodingConfig,
     Generator,
@@ -35,8 +35,10 @@ from mocamp.plugin.generation import (
     read_options,
     read_validation_options,
 )
+from mocamp.plugin.interactive import Detokenizer, source_tokens, wants_folder_tokenizer
 from mocamp.plugin.model import FairseqModel, model_class, tie_embeddings_by_default, unwrap
 from mocamp.plugin.ranks import hide_gpus, rank_defaults, split_input_by_shard
+from mocamp.plugin.refusals import check_stock_flags, check_unknown_words
 from mocamp.plugin.start import (
     checkpoint_to_load,
     checkpoints_to_decode,
@@ -51,6 +53,9 @@ from mocamp.plugin.validation import Validator, metric_for
 
 @dataclass
 class TextConfig(DecodingConfig):
+    folder_tokenizer: bool = option(False, "read raw text (fairseq-interactive's default without --bpe or --tokenizer)")
+
+    post_process: Optional[str] = II("common_eval.post_process")
     best_checkpoint_metric: str = II("checkpoint.best_checkpoint_metric")
     valid_subset: str = II("dataset.valid_subset")
     max_tokens_valid: Optional[int] = II("dataset.max_tokens_valid")
@@ -76,26 +81,34 @@ class TextTask(TranslationTask):
     @classmethod
     def flag_defaults(cls, args: Namespace) -> dict[str, Any]:
         """Choose defaults for fairseq's flags, given a first reading of the command line."""
-        family = cls.family_asked_for(args)
+        family, folder = cls.family_asked_for(args), open_folder(args)
+        chosen: dict[str, Any] = {
+            "source_lang": folder.source_lang,  # so that a checkpoint records its direction
+            "target_lang": folder.target_lang,
+            "upsample_primary": 1,  # fairseq's own default fails on a split that comes in parts, such as train1
+        }
         if is_training(args):
             own = with_adam(args, cls.training_defaults(args, family))
-            return {"criterion": cls.name, **rank_defaults(args), **own, **inherited_arguments(args)}
-        if is_generating(args):
-            return generation_defaults(family.default_decoding(open_folder(args).decoding))
-        return {} if args.batch_size else {"max_tokens": 4096}
+            chosen.update({"criterion": cls.name, **rank_defaults(args), **own, **inherited_arguments(args)})
+        elif is_generating(args):
+            chosen.update(generation_defaults(family.default_decoding(folder.decoding)))
+            chosen["folder_tokenizer"] = is_interactive(args) and wants_folder_tokenizer(args, folder)
+        else:
+            # fairseq-validate runs the task that the checkpoint names, and a stock one would drop its last batch.
+            chosen.update(required_batch_size_multiple=1, max_tokens=None if args.batch_size else 4096)
+        return chosen
 
     @classmethod
     def family_asked_for(cls, args: Namespace) -> Family:
         """Find the family of `--arch` or of the first `--path`, and refuse one that this task does not serve."""
-        if not is_training(args):
-            family = family_in(section(read_once(checkpoints_to_decode(args)[0]), "model"))
-        elif getattr(args, "arch", None):
+        if is_training(args):
             family = family_in(vars(args))
             family.check_trainable(args.arch)
         else:
-            raise InputError(f"--task {cls.name} needs --arch")
+            family = family_in(section(read_once(checkpoints_to_decode(args)[0]), "model"))
         if not cls.serves(family):
-            raise InputError(f"this model is {family.description}; use --task {family.task}")
+            model = f"--arch {args.arch}" if is_training(args) else "this model"
+            raise InputError(f"{model} is {family.description}; use --task {family.task}")
         return family
 
     @classmethod
@@ -107,9 +120,12 @@ class TextTask(TranslationTask):
         return dict(family.training_defaults(args.arch, fine_tuning=bool(args.finetune_from_model)))
 
     @classmethod
-    def check_flags(cls, args: Namespace) -> None:
+    def check_flags(cls, args: Namespace, unknown_words: list[str]) -> None:
         """Refuse what cannot work before any work starts."""
         family, folder = cls.family_asked_for(args), open_folder(args)
+        check_unknown_words(unknown_words, family)
+        check_stock_flags(args, cls.name, family)
+        check_shards(args, folder)
         if folder.target.prefix and Ability.WRITE_BOS not in family.abilities:
             raise InputError(
                 f"{folder.path} has BART's tokenizer, whose <s> {family.description} cannot write; prepare it afresh"
@@ -125,7 +141,6 @@ class TextTask(TranslationTask):
 
     @classmethod
     def check_training(cls, args: Namespace, family: Family) -> None:
-        check_training_flags(args, cls.name)
         read_validation_options(family, Decoding(), parse_eval_arguments(args.eval_bleu_args))
         score = args.best_checkpoint_metric
         if not metric_for(score) and score not in (own := cls.own_scores(args, family)):
@@ -143,7 +158,7 @@ class TextTask(TranslationTask):
     @classmethod
     def own_scores(cls, args: Namespace, family: Family) -> list[str]:
         """List the validation scores that need no decoding."""
-        return ["loss", "ppl", *family.logged]
+        return ["loss", *family.logged, *(["ppl"] if "nll_loss" in family.logged else [])]
 
     # Data and models
 
@@ -160,8 +175,14 @@ class TextTask(TranslationTask):
         task.folder, task.fingerprints = folder, fingerprints
         return task
 
-    @one_line_errors()
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> FairseqModel:
+        # fairseq looks for `from_checkpoint` in this signature, and a decorator would hide it.
+        with one_line_errors():
+            return self._build_model(cfg, from_checkpoint)
+
+    def _build_model(self, cfg: Any, from_checkpoint: bool) -> FairseqModel:
+        if not from_checkpoint and not isinstance(cfg, Namespace):  # no flag has had its default or its check
+            raise InputError(f"fairseq-hydra-train cannot run --task {self.name}; use fairseq-train")
         family, joined = family_in(flatten(cfg)), self.src_dict == self.tgt_dict
         if not from_checkpoint and not family.opens_in_stock_fairseq():
             tie_embeddings_by_default(cfg, joined_dictionary=joined)
@@ -174,15 +195,19 @@ class TextTask(TranslationTask):
         if not family.opens_in_stock_fairseq():
             model.register_buffer(FINGERPRINTS, self.fingerprints.clone())
         if not from_checkpoint:
-            like_bert = arguments.get("apply_bert_init") or arguments["arch"].startswith("bart")
-            model.initialize(0.02 if like_bert else None)
-            model.loads_teacher = starts_from_teacher(cfg)
+            self.prepare_for_training(model, cfg)
 
         if self.limits is None:
             self.family = family
         self.limits = utils.resolve_max_positions(self.limits, model.max_positions())
         self.cfg.max_source_positions, self.cfg.max_target_positions = self.limits
         return model
+
+    def prepare_for_training(self, model: FairseqModel, args: Namespace) -> None:
+        """Draw a model's first weights. fairseq then loads the starting checkpoint over them, if there is one."""
+        like_bert = getattr(args, "apply_bert_init", False) or args.arch.startswith("bart")
+        model.initialize(0.02 if like_bert else None)
+        model.loads_teacher = starts_from_teacher(args)
 
     def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
         """Build a criterion from the settings that are its own. A stored run lists some of the model's among them."""
@@ -213,10 +238,25 @@ class TextTask(TranslationTask):
         forget_checkpoints()
         return Generator(models, self.folder.decoding, {**flatten(self.cfg), **flatten(args)})
 
+    @one_line_errors()
+    def get_interactive_tokens_and_lengths(self, lines: list[str], encode_fn: Any) -> Any:
+        if not self.cfg.folder_tokenizer:
+            return super().get_interactive_tokens_and_lengths(lines, encode_fn)
+        tokens = source_tokens(lines, self.folder)
+        return tokens, [len(ids) for ids in tokens]
+
+    def build_bpe(self, args: Any) -> Any:
+        if self.cfg.folder_tokenizer and not self.cfg.post_process:  # that flag has joined the pieces already
+            return Detokenizer(self.folder)
+        return super().build_bpe(args)
+
     # Training
 
     @one_line_errors()
     def begin_epoch(self, epoch: int, model: Any) -> None:
+        is_new_shard = epoch <= len(utils.split_paths(self.cfg.data))  # each epoch reads the next data folder
+        if is_new_shard or not self.has_begun:
+            self.family.learn_from(unwrap(model), as_corpus(self.dataset(self.cfg.train_subset), self.folder))
         if not self.has_begun:
             self.has_begun = True
             self.begin_training(unwrap(model))
@@ -224,7 +264,6 @@ class TextTask(TranslationTask):
 
     def begin_training(self, model: FairseqModel) -> None:
         """Prepare for the first update. The checkpoint has loaded by now."""
-        self.family.learn_from(model, as_corpus(self.dataset(self.cfg.train_subset), self.folder))
 
     def train_step(
         self,
@@ -263,6 +302,8 @@ class TextTask(TranslationTask):
 
     @one_line_errors()
     def begin_valid_epoch(self, epoch: int, model: Any) -> None:
+        for split in self.cfg.valid_subset.split(",") if self.metric_names() else ():
+            self.validator.references(split)  # now, since a lazy dataset shares its file with the loader's workers
         if self.family.validated_settings:
             self.validator.choose_settings(unwrap(model))
 

@@ -1,12 +1,13 @@
 """Decoded validation: the same search, text and metric as `mocamp generate` and `mocamp score`."""
 
+import hashlib
 import json
 import logging
 import math
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cache, partial
 from typing import Any
 
@@ -17,7 +18,7 @@ from fairseq.logging import metrics
 from mocamp.decoding import SETTINGS, Decoding
 from mocamp.families.ensemble import Ensemble
 from mocamp.families.registry import family_of
-from mocamp.formats.folder import Folder
+from mocamp.formats.folder import SETTINGS_FILE, Folder
 from mocamp.formats.text import one_line, read_texts
 from mocamp.metrics import METRICS, Metric, MetricOptions, build_metric
 from mocamp.metrics.base import ROUGE_KINDS
@@ -82,7 +83,8 @@ class Validator:
         """Give the untouched text if the folder has it, and otherwise the targets, detokenized."""
         if split not in self._references:
             targets, raw = self.datasets[split].tgt, self.folder.raw(split)
-            texts = list(read_texts(raw, "source" if self.folder.reversed else "target")) if raw.exists() else []
+            is_ours = raw.exists() and (self.folder.path / SETTINGS_FILE).exists()
+            texts = list(read_texts(raw, "source" if self.folder.reversed else "target")) if is_ours else []
             if len(texts) != len(targets):
                 texts = [self.text(targets[index].tolist()) for index in range(len(targets))]
             self._references[split] = texts
@@ -93,6 +95,11 @@ class Validator:
         if not self._metrics:
             self._metrics = [build_metric(name, self.references(split), self.options) for name in self.names]
         return self._metrics
+
+    def signature(self) -> str:
+        """Hash the references and the decoding settings that the first split's score depends on."""
+        changed = {name: value for name, value in asdict(self.decoding).items() if value != SETTINGS[name].default}
+        return hashlib.sha256(json.dumps([self.references(self.first_split), changed]).encode()).hexdigest()
 
     def statistics(self, ensemble: Ensemble, sample: Mapping[str, Any], decoding: Decoding) -> dict[str, float]:
         """Sum a batch's statistics, under keys that fairseq adds up across workers and does not print."""

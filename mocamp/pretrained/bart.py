@@ -12,6 +12,9 @@ import torch
 
 from mocamp.decoding import Decoding
 from mocamp.errors import InputError, first_line, import_extra
+from mocamp.families.base import Ability
+from mocamp.families.candidates import DEFAULT_MAX_LEN
+from mocamp.families.registry import family_of
 from mocamp.formats.architecture import network_config
 from mocamp.formats.atomic import new_folder
 from mocamp.formats.checkpoint import load_weights, section
@@ -20,7 +23,6 @@ from mocamp.formats.folder import Folder
 from mocamp.formats.ownership import model_files
 from mocamp.formats.tokenizers import HuggingFace
 from mocamp.formats.trained import open_trained, write_model
-from mocamp.nn.candidates import DEFAULT_MAX_LEN
 from mocamp.nn.transformer import Transformer
 from mocamp.symbols import BOS, EOS, PAD, SPECIAL_SYMBOLS
 
@@ -169,7 +171,8 @@ def export_bart(checkpoint: Path, data: Path | None, out: Path, *, overwrite: bo
         settings = {theirs: arguments.get(ours) or 0 for ours, theirs in SIZES.items()}
         settings["max_position_embeddings"] = network.limits[0]
         like_bart = all(bool(arguments.get(name)) == value for name, value in BART.items())
-        fits = type(network) is Transformer and like_bart and network.limits[0] == network.limits[1]
+        writes_like_bart = Ability.WRITE_BOS in family_of(network).abilities
+        fits = writes_like_bart and like_bart and network.limits[0] == network.limits[1]
         if not fits or folder.tokenizer != HuggingFace.kind or network.config.encoder.activation not in ACTIVATIONS:
             raise InputError(
                 f"--format hf needs a BART with the tokenizer of mocamp import, and {checkpoint} is not one"

@@ -9,18 +9,19 @@ from torch import Tensor
 from mocamp.families.corpus import Corpus
 from mocamp.nn.facts import Facts
 
+LARGEST_SOURCE = 1024  # longer sources count as this long, so that a model's position limit can change
 SPARE_WORDS = 10  # an output may be this much longer than the longest comparable target
 
 
 class Habits(Facts):
     """Until they are learned, any length is plausible and no token is taken for a stutter."""
 
-    longest: Tensor  # (source positions + 1,) the most words in the targets of sources up to each size; 0 if unknown
+    longest: Tensor  # (LARGEST_SOURCE + 1,) the most words in the targets of sources up to each size; 0 if unknown
     never_doubles: Tensor  # (V,)
 
-    def __init__(self, source_positions: int, vocabulary: int, *, stored: bool) -> None:
+    def __init__(self, vocabulary: int, *, stored: bool) -> None:
         super().__init__()
-        self.register_buffer("longest", torch.zeros(source_positions + 1, dtype=torch.long), persistent=stored)
+        self.register_buffer("longest", torch.zeros(LARGEST_SOURCE + 1, dtype=torch.long), persistent=stored)
         self.register_buffer("never_doubles", torch.zeros(vocabulary, dtype=torch.bool), persistent=stored)
 
     def plausible_lengths(self, source_sizes: Tensor, ceiling: int) -> Tensor:

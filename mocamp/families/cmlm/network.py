@@ -26,7 +26,7 @@ class MaskedModel(Transformer):
 
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__(config)
-        self.habits = Habits(config.encoder.max_positions, config.decoder.vocabulary, stored=self.stores_habits)
+        self.habits = Habits(config.decoder.vocabulary, stored=self.stores_habits)
 
     @property
     def max_words(self) -> int:
