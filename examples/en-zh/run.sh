@@ -26,8 +26,8 @@ for pair in en-zh zh-en; do
     TEST=$data evaluate "teacher-$pair" "teacher-$pair" "bleu chrf"
   fi
   if stage "student-$pair"; then
-    once "spliced-$pair" python "$examples/splice.py" "$corpus/train.${pair%-*}.gz" "spliced-$pair" 2
-    once "distilled-$pair" mocamp distill "$data" --teacher "teacher-$pair" --extra "spliced-$pair" --out "distilled-$pair"
+    once "spliced.${pair%-*}" python "$examples/splice.py" "$corpus/train.${pair%-*}.gz" "spliced.${pair%-*}" 2
+    once "distilled-$pair" mocamp distill "$data" --teacher "teacher-$pair" --extra "spliced.${pair%-*}" --out "distilled-$pair"
   fi
 done
 

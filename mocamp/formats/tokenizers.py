@@ -12,6 +12,7 @@ from mocamp.errors import InputError, first_line, import_extra
 from mocamp.symbols import BOS, EOS, PAD, UNK
 
 SPACE_MARK = "\u2581"
+THREADS_FROM = 16  # texts
 _BYTE_PIECE = re.compile("<0x([0-9A-F]{2})>")
 _SPACES = re.compile(r"[^\S\n]+")
 
@@ -120,7 +121,9 @@ class SentencePiece(Tokenizer):
     def _encode(self, texts: Sequence[str]) -> Iterable[list[int]]:
         # SentencePiece would read a literal space mark as a space. NUL, which no text holds, stands in for it.
         stand_in = self._ids.get("<0x00>")
-        rows = self.processor.encode([text.replace(SPACE_MARK, "\0") for text in texts] if stand_in else list(texts))
+        prepared = [text.replace(SPACE_MARK, "\0") for text in texts] if stand_in else list(texts)
+        # For a list, SentencePiece starts threads, which takes as long as splitting some sentences.
+        rows = self.processor.encode(prepared) if len(texts) >= THREADS_FROM else map(self.processor.encode, prepared)
         for text, row in zip(texts, rows, strict=True):
             ids = [self.table[index] for index in row]
             yield self._with_literal_marks(ids, stand_in) if SPACE_MARK in text else ids

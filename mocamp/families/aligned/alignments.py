@@ -52,12 +52,19 @@ def best_alignment(guesses: Guesses, blank_penalty: float) -> Row:
     margins = [blank - word for blank, word in zip(guesses.blank_log_probs, guesses.word_log_probs, strict=True)]
     alignment = [word if margin < 0 else BLANK for word, margin in zip(guesses.words, margins, strict=True)]
     for slot, margin in enumerate(margins):
-        if 0 <= margin < blank_penalty:
-            before = next((token for token in reversed(alignment[:slot]) if token != BLANK), BLANK)
-            after = next((token for token in alignment[slot + 1 :] if token != BLANK), BLANK)
-            if guesses.words[slot] not in (before, after):
-                alignment[slot] = guesses.words[slot]
+        if 0 <= margin < blank_penalty and guesses.words[slot] not in _nearest_words(alignment, slot):
+            alignment[slot] = guesses.words[slot]
     return alignment
+
+
+def _nearest_words(alignment: Row, slot: int) -> tuple[int, int]:
+    """Find the nearest token on each side of a slot that is not a blank, or else the one at the end."""
+    before = after = slot
+    while before > 0 and alignment[before] == BLANK:
+        before -= 1
+    while after < len(alignment) - 1 and alignment[after] == BLANK:
+        after += 1
+    return alignment[before], alignment[after]
 
 
 def confidences(guesses: Guesses, alignment: Row) -> list[float]:

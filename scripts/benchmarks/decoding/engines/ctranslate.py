@@ -26,6 +26,8 @@ def prepare(contender: Contender, setting: Setting, device: str) -> Translate:
     def translate(texts: list[str]) -> list[str]:
         if tokenizer is None:
             return [" ".join(words) for words in search([text.split() for text in texts])]
+        if len(texts) == 1:  # for a list, SentencePiece would start threads
+            return [tokenizer.decode(search([tokenizer.encode(texts[0], out_type=str)])[0])]
         sources = tokenizer.encode(texts, out_type=str, num_threads=tokenizer_threads)
         return tokenizer.decode(search(sources), num_threads=tokenizer_threads)
 
