@@ -73,7 +73,8 @@ def add_defaults_and_checks(
 def save_atomically() -> None:
     """Make checkpoints survive a kill or a full disk.
 
-    fairseq only logs a failed write, and copies a new checkpoint straight over the last and the best one.
+    fairseq copies a new checkpoint straight over the last and the best one. After a failed write it leaves its scratch
+    file behind, and version 0.12.2 only logs the error.
     """
     checkpoint_utils.torch_persistent_save = _save
     checkpoint_utils.PathManager = _AtomicCopies
@@ -108,6 +109,12 @@ def _clip_grad_norm(params: Any, max_norm: float, aggregate_norm_fn: Any = None)
     if max_norm > 0:
         torch.nn.utils.clip_grads_with_norm_(weights, max_norm, norm, foreach=True)
     return norm
+
+
+def seed_without_gpus() -> None:
+    """Keep only the CPU's random state. Under `--cpu`, fairseq starts up any GPU that it sees, to read that one's."""
+    utils.get_rng_state = torch.get_rng_state
+    utils.set_rng_state = torch.set_rng_state
 
 
 def set_score_to_beat(score: float) -> None:

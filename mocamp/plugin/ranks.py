@@ -28,6 +28,8 @@ def rank_defaults(args: Namespace) -> dict[str, Any]:
     if args.cpu or not torch.cuda.is_available():
         chosen.update(distributed_backend="gloo", ddp_backend="legacy_ddp")  # the others need GPUs
         chosen["fp16_no_flatten_grads"] = True  # fairseq flattens only on a GPU
+    if args.cpu:
+        chosen["data_buffer_size"] = 0  # the buffer's thread would start up any GPU that it sees
     if "TORCHELASTIC_RUN_ID" in os.environ:
         # Left to itself, fairseq takes torchrun's workers for independent runs when each sees one device or none.
         chosen.update(

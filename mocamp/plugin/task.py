@@ -23,7 +23,7 @@ from mocamp.metrics import MetricOptions
 from mocamp.plugin import patches
 from mocamp.plugin.adam import take_step
 from mocamp.plugin.allocator import keep_freed_memory
-from mocamp.plugin.criterion import Logs, without_filler
+from mocamp.plugin.criterion import LikelihoodCriterion, Logs, SmoothingConfig, without_filler
 from mocamp.plugin.data import as_corpus, check_shards, open_folder
 from mocamp.plugin.dataset import Pairs
 from mocamp.plugin.errors import one_line_errors
@@ -48,6 +48,7 @@ from mocamp.plugin.start import (
     read_once,
     starts_from_teacher,
 )
+from mocamp.plugin.usage import TASKS
 from mocamp.plugin.validation import Validator, metric_for
 
 
@@ -154,6 +155,7 @@ class TextTask(TranslationTask):
             raise SystemExit(0)
         if args.cpu:
             hide_gpus()
+            patches.seed_without_gpus()
 
     @classmethod
     def own_scores(cls, args: Namespace, family: Family) -> list[str]:
@@ -211,6 +213,8 @@ class TextTask(TranslationTask):
 
     def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
         """Build a criterion from the settings that are its own. A stored run lists some of the model's among them."""
+        if getattr(cfg, "_name", None) not in TASKS:  # an exported model may name a stock one, which cannot call ours
+            return LikelihoodCriterion(SmoothingConfig(label_smoothing=getattr(cfg, "label_smoothing", 0.0)), self)
         if isinstance(cfg, DictConfig) and (config_class := CRITERION_DATACLASS_REGISTRY.get(cfg._name)):
             cfg = OmegaConf.masked_copy(cfg, [one.name for one in fields(config_class) if one.name in cfg])
         return super().build_criterion(cfg, *args, **kwargs)

@@ -13,7 +13,7 @@ from mocamp.families.registry import FAMILIES, known_architectures
 from mocamp.plugin.errors import one_line_errors
 from mocamp.plugin.model import add_building_flags, add_option_flags
 
-TASKS = ("cmlm", "seq2seq", "moca")
+TASKS = ("cmlm", "seq2seq", "moca")  # each has a criterion of the same name
 
 
 @one_line_errors()
