@@ -10,7 +10,7 @@ from filelock import FileLock
 from mocamp.commands.helpers.toy import toy_corpus
 from mocamp.symbols import SPECIAL_SYMBOLS
 from tests.helpers import MOCA, TEACHER, TINY_CMLM, scramble, write_lines
-from tests.runner import fairseq, mocamp
+from tests.runner import ROOT, fairseq, mocamp
 
 # No split is a multiple of 8, so a dropped last batch would show.
 SPLITS = {"train": slice(50, None), "valid": slice(29), "test": slice(29, 50)}
@@ -95,6 +95,13 @@ def cmlm_model(built, cmlm, data):
 @pytest.fixture(scope="session")
 def teacher_model(built, teacher, data):
     return built("teacher-model", lambda path: mocamp("export", teacher, "--data", data, "--out", path))
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    """Work in a copy of the stored folders of format 1: `data`, `model`, `cmlm-run` and `moca-run`. They are tiny."""
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/fixtures/format-1", tmp_path / "stored"))
+    return Path.cwd()
 
 
 @pytest.fixture(scope="session")

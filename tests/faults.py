@@ -84,3 +84,32 @@ def record_shadows(folder):
         torch.save(shadow.state_dict(), folder / f"shadow{torch.distributed.get_rank()}.pt")
 
     Shadow.follow = recording
+
+
+def script_scores(start, *later):
+    """Make MoCa's starting model, and then each validation, get these scores."""
+    from mocamp.plugin.moca_task import MocaTask
+    from mocamp.plugin.validation import Validator
+
+    scores, post_validate = iter(later), MocaTask.post_validate
+
+    def with_next_score(task, model, stats, agg):
+        stats[task.cfg.best_checkpoint_metric] = next(scores)
+        post_validate(task, model, stats, agg)
+
+    Validator.measure = lambda *arguments: start
+    MocaTask.post_validate = with_next_score
+
+
+def report_checkpoint_reads():
+    """Print a line each time that mocamp itself opens a checkpoint."""
+    import torch
+
+    load = torch.load
+
+    def reporting(file, *more, **keywords):
+        if sys._getframe(1).f_globals["__name__"].startswith("mocamp"):
+            print(f"mocamp reads {file}")
+        return load(file, *more, **keywords)
+
+    torch.load = reporting

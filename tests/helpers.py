@@ -147,3 +147,8 @@ def logged(log, tag):
 def write_lines(path, lines):
     path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
     return path
+
+
+def brevity(hypothesis, reference):
+    """A metric that likelihood training cannot raise: how many words shorter than its reference an output is."""
+    return len(reference.split()) - len(hypothesis.split())

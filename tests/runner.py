@@ -9,9 +9,13 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parent.parent
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["fairseq.options", "fairseq.trainer", "torch._dynamo", "sacrebleu", "sentencepiece"])
+CONTEXT.set_forkserver_preload(
+    ["pytest", "fairseq.options", "fairseq.trainer", "torch._dynamo", "sacrebleu", "sentencepiece"]
+)
 
 
 @dataclass
@@ -90,6 +94,23 @@ def fairseq(command, *words, stdin="", check=True, plugin=True, cpu=True, prelud
     extra = ["--user-dir", ROOT / "mocamp"] if plugin is True else ["--user-dir", plugin] if plugin else []
     workers = [] if command == "preprocess" else ["--num-workers 0 --log-format json", "--cpu" * cpu]
     return _run(f"fairseq_cli.{command}", "cli_main", [words[0], *extra, *workers, *words[1:]], stdin, check, prelude)
+
+
+def parsed(command, *words):
+    """The flags of `fairseq-COMMAND` after their defaults and checks. It does no work, so it runs in this process."""
+    from fairseq import options
+
+    importlib.import_module("mocamp.plugin")
+    kinds = {"train": "training", "validate": "validation", "generate": "generation"}
+    parser = getattr(options, f"get_{kinds.get(command, 'interactive_generation')}_parser")()
+    return options.parse_args_and_arch(parser, split(words))
+
+
+def refusal(command, *words):
+    """The one line with which `fairseq-COMMAND` refuses these flags before any work."""
+    with pytest.raises(SystemExit, match=r"^mocamp: error: .*$") as caught:
+        parsed(command, *words)
+    return str(caught.value)
 
 
 def mocamp(*words, stdin="", check=True, prelude=None):
