@@ -12,6 +12,7 @@ import zipfile
 import pytest
 
 import mocamp as api
+from mocamp.families.registry import FAMILIES
 from tests.helpers import logged
 from tests.runner import ROOT, fairseq, mocamp
 
@@ -48,6 +49,46 @@ def test_imports_point_one_way_and_only_the_plugin_knows_fairseq():
                     assert LAYERS.index(rest.partition(".")[0]) <= LAYERS.index(layer), (path, rest)
 
 
+def questions_about_families(source):
+    """List the places where code imports a concrete family, or tests a model's class or kind."""
+    folders = {type(family).__module__.rpartition(".")[0] for family in FAMILIES}
+    classes = {cls.__name__ for family in FAMILIES for cls in (type(family), family.network_class)} | {"Family"}
+    names = {family.name for family in FAMILIES}
+
+    def asks(node):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            modules = [".".join(filter(None, [getattr(node, "module", None), one.name])) for one in node.names]
+            return any(f"{module}.".startswith(f"{folder}.") for module in modules for folder in folders)
+        words = set(re.findall(r"\w+", ast.unparse(node))) if isinstance(node, ast.Call | ast.Compare) else set()
+        if isinstance(node, ast.Call):
+            return ast.unparse(node.func) in ("isinstance", "issubclass") and bool(words & classes)
+        return bool((words & names and words & {"family", "arch"}) or (words & classes and "type" in words))
+
+    return [ast.unparse(node) for node in ast.walk(ast.parse(source)) if asks(node)]
+
+
+def test_only_the_families_and_their_registry_know_which_family_a_model_has():
+    for path in ROOT.glob("mocamp/**/*.py"):
+        in_a_family = path.parent.parent == ROOT / "mocamp/families"
+        if not in_a_family and path != ROOT / "mocamp/families/registry.py":
+            assert questions_about_families(path.read_text(encoding="utf-8")) == [], path
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from mocamp.families.cmlm.network import Cmlm",
+        "from mocamp.families import aligned",
+        "import mocamp.families.autoregressive.search",
+        "isinstance(network, Transformer)",
+        "type(network) is Cmlm",
+        "family.name == 'aligned'",
+    ],
+)
+def test_a_question_about_a_family_is_noticed(source):
+    assert questions_about_families(source)
+
+
 def test_a_model_folder_of_format_1_gives_what_it_always_gave():
     fixture = ROOT / "tests/fixtures/format-1"
     expected = json.loads((fixture / "expected.json").read_text())
@@ -55,9 +96,8 @@ def test_a_model_folder_of_format_1_gives_what_it_always_gave():
 
 
 @pytest.mark.parametrize("task", ["cmlm", "moca"])
-def test_a_run_of_format_1_is_validated_exported_and_carried_on(task, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(ROOT / "tests/fixtures/format-1", tmp_path / "stored"))
-    run = json.loads((tmp_path / "stored/runs.json").read_text())[task]
+def test_a_run_of_format_1_is_validated_exported_and_carried_on(task, stored):
+    run = json.loads((stored / "runs.json").read_text())[task]
     last = f"{task}-run/checkpoint_last.pt"
     (record,) = logged(fairseq("validate", "data", f"--task {task} --path {last}").log, "valid")
     assert record["loss"] == pytest.approx(run["loss"], abs=0.002)

@@ -23,7 +23,20 @@ def calibrate(data, teacher, tmp_path):
     return run
 
 
-def test_it_helps_and_the_result_is_a_stock_checkpoint(calibrate, data, raw, stock_plugin, tmp_path):
+@pytest.mark.parametrize("arch", ["transformer", "cmlm_tiny"])
+def test_ranking_raises_its_metric_beyond_a_likelihood_control(calibrate, cmlm_run, arch):
+    """These young models gain BLEU from any training, so only a metric unlike likelihood shows what ranking adds."""
+
+    def final_score(name, flags):
+        start = ["--finetune-from-model", cmlm_run / "checkpoint4.pt"] if arch == "cmlm_tiny" else []
+        common = f"--arch {arch} --moca-metric tests.helpers:brevity --moca-margin 0.5 --lr 0.003 --max-update 15"
+        return logged(calibrate(common, *start, flags, name=name).log, "valid")[-1]["metric"]
+
+    # With so large a weight, the same batches and steps follow the likelihood alone.
+    assert final_score("ranked", "") > final_score("control", "--moca-likelihood-weight 1e6") + 1
+
+
+def test_the_best_checkpoint_is_stock_and_decodes_to_its_score(calibrate, data, raw, stock_plugin, tmp_path):
     outcome = calibrate("--moca-metric bleu --lr 0.001 --max-update 60 --log-interval 30 --batch-size 16")
     best = tmp_path / "run/checkpoint_best.pt"
     state = read_checkpoint(best)["task_state"]

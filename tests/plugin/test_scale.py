@@ -11,11 +11,11 @@ import torch
 
 from tests.faults import record_shadows, show_a_gpu, spoil_second_batch
 from tests.helpers import assert_same_run, logged, needs_cuda, shadow, weights
-from tests.runner import ROOT, fairseq, split
+from tests.runner import ROOT, fairseq, refusal, split
 
 # In an epoch's second update, one rank has a real batch and then none. SGD without clipping shows any change of scale.
 EPOCHS = "--max-epoch 2 --optimizer sgd --lr 0.02 --clip-norm 0 --dropout 0 --log-interval 1 --save-interval 2"
-FP16 = "--fp16 --fp16-init-scale 4 --fp16-no-flatten-grads"  # fairseq flattens only on a GPU
+FP16 = "--fp16 --fp16-init-scale 4"
 BIN = Path(sys.executable).parent
 TWO_DEVICES = """
 from fairseq_cli.train import cli_main
@@ -32,6 +32,10 @@ LAUNCHERS = {
     ],
     "spawn": [Path(sys.executable), "two_devices.py --distributed-world-size 2"],
 }
+
+
+def as_vector(tensors):
+    return torch.cat([tensor.flatten().float() for tensor in tensors.values()])
 
 
 def assert_as_on_one_rank(training, log, tmp_path):
@@ -73,17 +77,24 @@ def test_launchers(training, launcher, tmp_path):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
-@pytest.mark.parametrize("flags", [FP16, "--amp", "--checkpoint-activations"])
-def test_precisions_and_recomputation_follow_the_plain_run(training, flags, device, tmp_path):
-    logs = [
-        fairseq(
-            "train", *training, "--max-update 2 --lr 1e-4 --save-dir", tmp_path / name, extra, cpu=device == "cpu"
-        ).log
-        for name, extra in (("plain", ""), ("other", flags))
-    ]
-    plain, other = (logged(log, "valid")[-1]["loss"] for log in logs)
-    assert other == pytest.approx(plain, rel=0.01)
-    assert_same_run(tmp_path / "plain", tmp_path / "other", atol=0.003, rtol=0, check_dtype=False)
+def test_precisions_and_recomputation_follow_the_plain_run(training, device, tmp_path):
+    """The weights themselves would agree even if a run learned nothing, so this compares how they change."""
+
+    def train(name, flags):
+        steps = "--max-update 2 --save-interval-updates 1 --keep-interval-updates 9"
+        log = fairseq("train", *training, steps, flags, "--save-dir", tmp_path / name, cpu=device == "cpu").log
+        before, after = (tmp_path / name / f"checkpoint_1_{update}.pt" for update in (1, 2))
+        changes = [as_vector(read(after)) - as_vector(read(before)) for read in (weights, shadow) if read(after)]
+        return logged(log, "valid")[-1]["loss"], logged(log, "train")[0]["gnorm"], changes
+
+    plain_loss, plain_norm, plain_changes = train("plain", "")
+    # The error that each may have, as a share of the change. A run that learned nothing would have 1.
+    variants = {"--amp": 0.2, "--checkpoint-activations": 0.01, FP16: 0.2, f"{FP16} --memory-efficient-fp16": 0.2}
+    for index, (flags, tolerance) in enumerate(variants.items()):
+        loss, norm, changes = train(str(index), flags)
+        assert (loss, norm) == pytest.approx((plain_loss, plain_norm), rel=0.01), flags
+        for change, expected in zip(changes, plain_changes, strict=True):
+            assert (change - expected).norm() < tolerance * expected.norm(), flags
 
 
 @pytest.mark.parametrize("training", ["cmlm"], indirect=True)
@@ -117,7 +128,7 @@ def test_a_skipped_batch_leaves_the_shadow_alone(training, fault, flags, tmp_pat
 )
 @pytest.mark.parametrize("training", ["cmlm", "moca"], indirect=True)
 def test_a_mode_that_cannot_work_is_refused(training, flags, tmp_path):
-    assert fairseq("train", *training, flags, "--save-dir", tmp_path, check=False).refused(flags.split()[0])
+    assert flags.split()[0] in refusal("train", *training, flags, "--save-dir", tmp_path)
 
 
 @pytest.mark.parametrize("task", ["cmlm", "seq2seq"])
