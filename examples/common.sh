@@ -51,6 +51,18 @@ train() {  # NAME DATA UPDATES WARMUP FLAGS...
   mocamp export "$checkpoint" --data "$data" --out "$name"
 }
 
+# Trains a one-pass model from a teacher's weights: first on the likelihood of the distilled targets, as NAME-first, and
+# then briefly on expected bigram overlap with the real ones.
+train_student() {  # NAME TEACHER DISTILLED DATA UPDATES FLAGS...
+  local name=$1 teacher=$2 distilled=$3 data=$4 updates=$5
+  shift 5
+  local shared=(--task cmlm --arch aligned_tiny --lr-scheduler polynomial_decay --validate-interval 1000 --save-interval 1000)
+  train "$name-first" "$distilled" "$updates" 200 "${shared[@]}" --finetune-from-model "$teacher/model.pt" \
+    --aligned-refine 0 --save-interval-updates $((updates / 4)) --keep-interval-updates 1 "$@"
+  train "$name" "$data" $((updates / 14)) 20 "${shared[@]}" --finetune-from-model "$name-first/model.pt" \
+    --aligned-overlap --lr 0.0005 "$@"
+}
+
 # Decodes the test set to NAME.txt and scores it, against the output BASELINE.txt if there is one.
 # TEST names another data folder than `data`.
 evaluate() {  # NAME MODEL METRICS GENERATE_FLAGS...

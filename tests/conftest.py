@@ -14,6 +14,7 @@ from tests.runner import ROOT, fairseq, mocamp
 
 # No split is a multiple of 8, so a dropped last batch would show.
 SPLITS = {"train": slice(50, None), "valid": slice(29), "test": slice(29, 50)}
+ALIGNED = "--task cmlm --arch aligned_tiny --max-tokens 512 --validate-interval 9 --save-interval 9"
 BART_SIZES = {"layers": 2, "attention_heads": 2, "ffn_dim": 24}
 
 
@@ -102,6 +103,24 @@ def stored(tmp_path, monkeypatch):
     """Work in a copy of the stored folders of format 1: `data`, `model`, `cmlm-run` and `moca-run`. They are tiny."""
     monkeypatch.chdir(shutil.copytree(ROOT / "tests/fixtures/format-1", tmp_path / "stored"))
     return Path.cwd()
+
+
+@pytest.fixture(scope="session")
+def aligned_run(built, data, teacher):
+    """It starts from a teacher of 1+2 layers, and has 2+1 itself."""
+
+    def make(path):
+        flags = "--encoder-layers 2 --decoder-layers 1 --max-update 300 --warmup-updates 20 --lr 0.01"
+        outcome = fairseq("train", data, ALIGNED, flags, "--finetune-from-model", teacher, "--save-dir", path)
+        (path / "log").write_text(outcome.log)
+
+    return built("aligned-run", make)
+
+
+@pytest.fixture(scope="session")
+def aligned_model(built, aligned_run, data):
+    checkpoint = aligned_run / "checkpoint_best.pt"
+    return built("aligned-model", lambda path: mocamp("export", checkpoint, "--data", data, "--out", path))
 
 
 @pytest.fixture(scope="session")

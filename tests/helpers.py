@@ -113,6 +113,14 @@ def operations():
         yield names
 
 
+def never_waiting(function, *arguments):
+    """Stands in for CUDA graphs, and checks that the function never waits for the device."""
+    with operations() as names:
+        result = function(*arguments)
+    assert names and not {"nonzero", "_local_scalar_dense", "lift_fresh"} & set(names)
+    return result
+
+
 def assert_same_gradients(first, second):
     others = dict(second.named_parameters())
     for name, weight in first.named_parameters():

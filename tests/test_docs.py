@@ -41,10 +41,13 @@ def test_the_readme_from_top_to_bottom(raw, teacher, tmp_path, monkeypatch):
     assert len(read_lines(tmp_path / "test.hyp")) == 21 and "the starting model has" in logs[-1]
 
 
-@pytest.mark.parametrize("page", ["mask-predict.md", "moca.md"])
-def test_the_commands_of_each_method(page, data, cmlm, teacher, teacher_model, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", ["one-pass.md", "mask-predict.md", "moca.md"])
+def test_the_commands_of_each_method(
+    page, data, raw, cmlm, teacher, teacher_model, aligned_model, tmp_path, monkeypatch
+):
     names = {"DATA": data, "CKPT": teacher if page == "moca.md" else cmlm, "CMLM": cmlm, "ARCH": "transformer"}
-    names.update(TEACHER=teacher_model, cmlm_base="cmlm_tiny")
+    names.update(TEACHER=teacher_model, cmlm_base="cmlm_tiny", ALIGNED=aligned_model)
+    shutil.copy(raw / "test.en", tmp_path)
     lines = commands(ROOT / "docs" / page)
     monkeypatch.chdir(tmp_path)
     for index, line in enumerate(lines):
@@ -101,11 +104,13 @@ def test_the_command_for_several_machines(training, tmp_path):
 
 
 def test_our_flags_and_their_documentation_agree():
-    source = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("mocamp/plugin/*.py"))
-    options = re.findall(r"^    ((?:cmlm|moca)_\w+): .* = option\(", source, re.MULTILINE)
-    defined = {f"--{name.replace('_', '-')}" for name in options} | set(re.findall(r'argument\("(--[\w-]+)', source))
+    shown = "".join(
+        fairseq("train", "--help", f"--task {task} --arch {arch}").out
+        for task, arch in (("moca", "cmlm_tiny"), ("cmlm", "aligned_tiny"))
+    )
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    assert set(re.findall(r"--(?:cmlm|moca|apply)-[\w-]+", manual)) == defined
+    ours = re.compile(r"--(?:cmlm|moca|apply|aligned|folder)-[\w-]+")
+    assert set(ours.findall(manual)) == set(ours.findall(shown))
 
 
 def test_links_lead_somewhere():

@@ -46,7 +46,7 @@ def corpus(tmp_path_factory):
     ("recipe", "variables", "last"),
     [
         ("multi30k", {}, "cmlm-calibrated"),
-        ("en-zh", {}, "cmlm-4-passes"),
+        ("en-zh", {"STAGES": "data teacher-zh-en student-zh-en cmlm"}, "student-zh-en"),
         ("samsum", {}, "calibrated"),
         *(("wmt", {"PAIR": pair}, "cmlm-10-passes") for pair in ("wmt14-en-de", "wmt16-en-ro", "wmt17-en-zh")),
         *(("summarization", {"DATASET": name}, "calibrated") for name in ("cnndm", "xsum", "gigaword")),
@@ -58,6 +58,8 @@ def test_recipe(request, corpus, tmp_path, recipe, variables, last):
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     if recipe in ("samsum", "summarization"):
         environment.update(BART=str(request.getfixturevalue("bart_source")), TRAIN_FLAGS=SHORT)
+    if recipe in ("multi30k", "en-zh"):  # a one-pass model takes no length limit, so the others get theirs this way
+        environment.update(TRAIN_FLAGS=f"--max-target-positions 48 {NARROW}")
     out = tmp_path / "out dir"
     command = [ROOT / "examples" / recipe / "run.sh", out, corpus]
     first = subprocess.run(command, env=environment, capture_output=True, text=True)

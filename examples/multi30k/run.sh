@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Multi30k English-German on a CPU: a teacher, a CMLM distilled from it, and each of them calibrated by MoCa.
+# Multi30k English-German on a CPU: a teacher, a one-pass student and a CMLM distilled from it, and MoCa.
 source "$(dirname "$0")/../common.sh" "$@"
 
 if stage data; then
@@ -8,16 +8,29 @@ if stage data; then
     --test "$corpus"/test_2016_flickr.{en,de}.gz --vocab-size 4000 --out data
 fi
 
-# Every model has 4+4 layers of width 128, and sees batches of 2,048 tokens at a rate that falls to zero.
+# The teacher and the CMLMs have 4+4 layers of width 128, and see batches of 2,048 tokens at a rate that falls to zero.
 schedule=(--max-tokens 2048 --lr 0.004 --lr-scheduler polynomial_decay --validate-interval 2 --save-interval 2)
 cmlm=(--task cmlm --criterion cmlm --arch cmlm_tiny)
-four_passes=(--best-checkpoint-metric bleu --eval-bleu-args '{"iter_decode_max_iter": 4}')
+four_passes=(--best-checkpoint-metric bleu --eval-bleu-args '{"passes": 4}')
 
 if stage teacher; then
   train teacher data 6000 800 --task seq2seq --criterion seq2seq --arch transformer "${schedule[@]}" \
     --{encoder,decoder}-layers=4 --encoder-embed-dim 128 --encoder-ffn-embed-dim 256 \
     --{encoder,decoder}-attention-heads=4 --{encoder,decoder}-normalize-before --share-all-embeddings --dropout 0.2
   evaluate teacher teacher "bleu chrf"
+fi
+
+distill() {
+  once spliced.en python "$examples/splice.py" "$corpus/train.en.gz" spliced.en 5
+  once distilled mocamp distill data --teacher teacher --extra spliced.en --out distilled
+}
+
+seed=${SEED:+-seed-$SEED}  # SEED=2 repeats the student, and the CMLM's calibration and control, under other names
+
+if stage student; then
+  distill
+  train_student "student$seed" teacher distilled data 7000 --seed "${SEED:-1}"
+  evaluate "student$seed" "student$seed" "bleu chrf" --fast
 fi
 
 # A control sees the same batches at the same rates as its calibration, so any difference comes from the ranking loss.
@@ -37,15 +50,13 @@ if stage moca; then
 fi
 
 if stage cmlm; then
-  once spliced.en python "$examples/splice.py" "$corpus/train.en.gz" spliced.en 5
-  once distilled mocamp distill data --teacher teacher --extra spliced.en --out distilled
+  distill
   train cmlm distilled 12000 200 "${cmlm[@]}" "${schedule[@]}" "${four_passes[@]}" --finetune-from-model teacher/model.pt \
     --lr 0.006 --weight-decay 0.03 --dropout 0 --cmlm-mask-bias 2 --save-interval-updates 1000 --keep-interval-updates 1
   evaluate cmlm cmlm "bleu chrf"
 fi
 
-# Both rank by the score that calibration trains. SEED=2 repeats them under other names.
-seed=${SEED:+-seed-$SEED}
+# Both rank by the score that calibration trains.
 from_cmlm=(--arch cmlm_tiny --finetune-from-model cmlm/model.pt "${further[@]}" "${four_passes[@]}"
   --cmlm-mask-bias 2 --cmlm-length-score 1 --seed "${SEED:-1}")
 
@@ -57,6 +68,14 @@ fi
 if stage cmlm-moca; then
   train "cmlm-calibrated$seed" distilled 200 20 "${moca[@]}" "${from_cmlm[@]}" --moca-candidates 6 --moca-margin 0.03
   BASELINE=cmlm-control$seed evaluate "cmlm-calibrated$seed" "cmlm-calibrated$seed" "bleu chrf"
+fi
+
+if extra_stage shallow; then  # the one-pass student's rival: autoregressive, with one decoder layer
+  distill
+  once shallow-start python "$examples/multi30k/shallow.py" teacher shallow-start
+  train shallow distilled 2500 100 --task seq2seq --arch transformer --finetune-from-model shallow-start/model.pt \
+    "${schedule[@]}" --dropout 0 --eval-bleu-args '{"beam": 1}'
+  evaluate shallow shallow "bleu chrf"
 fi
 
 if extra_stage fixed-generator; then  # momentum 1, as in BRIO

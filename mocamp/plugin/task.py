@@ -1,51 +1,42 @@
-"""What our tasks share: flags, data, models, decoded validation and generation, for any family."""
+"""What our tasks share: data, models, decoded validation and generation, for any family."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, ClassVar, Optional
+from typing import Any, Optional
 
 import torch
 from fairseq import utils
 from fairseq.criterions import CRITERION_DATACLASS_REGISTRY
 from fairseq.tasks import FairseqTask
-from fairseq.tasks.translation import TranslationTask
 from omegaconf import II, DictConfig, OmegaConf
 
-from mocamp.decoding import Decoding, parse_eval_arguments
+from mocamp.decoding import parse_eval_arguments
 from mocamp.errors import InputError
-from mocamp.families.base import Ability, Family
+from mocamp.families.base import Family
 from mocamp.families.ensemble import Ensemble
 from mocamp.formats.architecture import family_in, network_config
-from mocamp.formats.checkpoint import FINGERPRINTS, check_belongs, flatten, section
+from mocamp.formats.checkpoint import FINGERPRINTS, flatten
 from mocamp.formats.folder import Folder
 from mocamp.metrics import MetricOptions
 from mocamp.plugin import patches
 from mocamp.plugin.adam import take_step
 from mocamp.plugin.allocator import keep_freed_memory
+from mocamp.plugin.command_line import CommandLineTask
 from mocamp.plugin.criterion import LikelihoodCriterion, Logs, SmoothingConfig, without_filler
-from mocamp.plugin.data import as_corpus, check_shards, open_folder
+from mocamp.plugin.data import as_corpus, open_folder
 from mocamp.plugin.dataset import Pairs
 from mocamp.plugin.errors import one_line_errors
-from mocamp.plugin.flags import is_generating, is_interactive, is_training, option, with_adam
+from mocamp.plugin.flags import option
 from mocamp.plugin.generation import (
     DecodingConfig,
     Generator,
-    generation_defaults,
-    read_options,
     read_validation_options,
 )
-from mocamp.plugin.interactive import Detokenizer, source_tokens, wants_folder_tokenizer
+from mocamp.plugin.interactive import Detokenizer, source_tokens
 from mocamp.plugin.model import FairseqModel, model_class, tie_embeddings_by_default, unwrap
-from mocamp.plugin.ranks import hide_gpus, rank_defaults, split_input_by_shard
-from mocamp.plugin.refusals import check_stock_flags, check_unknown_words
 from mocamp.plugin.start import (
-    checkpoint_to_load,
-    checkpoints_to_decode,
     forget_checkpoints,
-    inherited_arguments,
-    is_finished,
-    read_once,
     starts_from_teacher,
 )
 from mocamp.plugin.usage import TASKS
@@ -63,104 +54,13 @@ class TextConfig(DecodingConfig):
     batch_size_valid: Optional[int] = II("dataset.batch_size_valid")
 
 
-class TextTask(TranslationTask):
-    name: ClassVar[str]  # of the task, and of its criterion
+class TextTask(CommandLineTask):
     folder: Folder
     fingerprints: torch.Tensor
     family: Family  # of the first model
     limits: Any = None  # the most tokens that all the models take in a source and in a target
     ensemble: Ensemble | None = None  # the model, ready to validate; an update puts it out of date
     has_begun = False  # to train
-
-    # Flags
-
-    @classmethod
-    def add_args(cls, parser: ArgumentParser) -> None:
-        super().add_args(parser)
-        patches.add_defaults_and_checks(parser, cls.flag_defaults, cls.check_flags)
-
-    @classmethod
-    def flag_defaults(cls, args: Namespace) -> dict[str, Any]:
-        """Choose defaults for fairseq's flags, given a first reading of the command line."""
-        family, folder = cls.family_asked_for(args), open_folder(args)
-        chosen: dict[str, Any] = {
-            "source_lang": folder.source_lang,  # so that a checkpoint records its direction
-            "target_lang": folder.target_lang,
-            "upsample_primary": 1,  # fairseq's own default fails on a split that comes in parts, such as train1
-        }
-        if is_training(args):
-            own = with_adam(args, cls.training_defaults(args, family))
-            chosen.update({"criterion": cls.name, **rank_defaults(args), **own, **inherited_arguments(args)})
-        elif is_generating(args):
-            chosen.update(generation_defaults(family.default_decoding(folder.decoding)))
-            chosen["folder_tokenizer"] = is_interactive(args) and wants_folder_tokenizer(args, folder)
-        else:
-            # fairseq-validate runs the task that the checkpoint names, and a stock one would drop its last batch.
-            chosen.update(required_batch_size_multiple=1, max_tokens=None if args.batch_size else 4096)
-        return chosen
-
-    @classmethod
-    def family_asked_for(cls, args: Namespace) -> Family:
-        """Find the family of `--arch` or of the first `--path`, and refuse one that this task does not serve."""
-        if is_training(args):
-            family = family_in(vars(args))
-            family.check_trainable(args.arch)
-        else:
-            family = family_in(section(read_once(checkpoints_to_decode(args)[0]), "model"))
-        if not cls.serves(family):
-            model = f"--arch {args.arch}" if is_training(args) else "this model"
-            raise InputError(f"{model} is {family.description}; use --task {family.task}")
-        return family
-
-    @classmethod
-    def serves(cls, family: Family) -> bool:
-        return family.task == cls.name
-
-    @classmethod
-    def training_defaults(cls, args: Namespace, family: Family) -> dict[str, Any]:
-        return dict(family.training_defaults(args.arch, fine_tuning=bool(args.finetune_from_model)))
-
-    @classmethod
-    def check_flags(cls, args: Namespace, unknown_words: list[str]) -> None:
-        """Refuse what cannot work before any work starts."""
-        family, folder = cls.family_asked_for(args), open_folder(args)
-        check_unknown_words(unknown_words, family)
-        check_stock_flags(args, cls.name, family)
-        check_shards(args, folder)
-        if folder.target.prefix and Ability.WRITE_BOS not in family.abilities:
-            raise InputError(
-                f"{folder.path} has BART's tokenizer, whose <s> {family.description} cannot write; prepare it afresh"
-            )
-        paths = filter(None, [checkpoint_to_load(args)]) if is_training(args) else checkpoints_to_decode(args)
-        for path in paths:
-            check_belongs(read_once(path), path, folder)
-        if is_generating(args):
-            read_options(family, Decoding(), vars(args))
-            split_input_by_shard(args)
-        if is_training(args):
-            cls.check_training(args, family)
-
-    @classmethod
-    def check_training(cls, args: Namespace, family: Family) -> None:
-        read_validation_options(family, Decoding(), parse_eval_arguments(args.eval_bleu_args))
-        score = args.best_checkpoint_metric
-        if not metric_for(score) and score not in (own := cls.own_scores(args, family)):
-            raise InputError(
-                f"--best-checkpoint-metric {score} is not logged; choose bleu, chrf, rouge, {', '.join(own)}"
-            )
-        if metric_for(score) or score.endswith(("accuracy", "metric")):
-            args.maximize_best_checkpoint_metric = True
-        if is_finished(args):
-            print(f"{args.save_dir} has made its {args.max_update} updates; raise --max-update to go on")
-            raise SystemExit(0)
-        if args.cpu:
-            hide_gpus()
-            patches.seed_without_gpus()
-
-    @classmethod
-    def own_scores(cls, args: Namespace, family: Family) -> list[str]:
-        """List the validation scores that need no decoding."""
-        return ["loss", *family.logged, *(["ppl"] if "nll_loss" in family.logged else [])]
 
     # Data and models
 

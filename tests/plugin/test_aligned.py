@@ -16,26 +16,6 @@ import mocamp as api
 from tests.helpers import assert_same_run, logged, read_lines, weights, write_lines
 from tests.runner import fairseq, mocamp
 
-ALIGNED = "--task cmlm --arch aligned_tiny --max-tokens 512 --validate-interval 9 --save-interval 9"
-
-
-@pytest.fixture(scope="module")
-def aligned_run(built, data, teacher):
-    """It starts from a teacher of 1+2 layers, and has 2+1 itself."""
-
-    def make(path):
-        flags = "--encoder-layers 2 --decoder-layers 1 --max-update 300 --warmup-updates 20 --lr 0.01"
-        outcome = fairseq("train", data, ALIGNED, flags, "--finetune-from-model", teacher, "--save-dir", path)
-        (path / "log").write_text(outcome.log)
-
-    return built("aligned-run", make)
-
-
-@pytest.fixture(scope="module")
-def aligned_model(built, aligned_run, data):
-    checkpoint = aligned_run / "checkpoint_best.pt"
-    return built("aligned-model", lambda path: mocamp("export", checkpoint, "--data", data, "--out", path))
-
 
 def test_it_learns_and_every_interface_agrees(aligned_run, aligned_model, data, raw):
     log, model = (aligned_run / "log").read_text(), api.load(aligned_model)

@@ -19,7 +19,15 @@ from mocamp.families.ensemble import Ensemble
 from mocamp.families.registry import family_of
 from mocamp.symbols import BLANK, EOS, PAD
 from tests.families.aligned import oracle
-from tests.helpers import assert_same_candidates, batch, found, needs_cuda, operations, random_network, random_rows
+from tests.helpers import (
+    assert_same_candidates,
+    batch,
+    found,
+    needs_cuda,
+    never_waiting,
+    random_network,
+    random_rows,
+)
 
 
 def aligned(seed=0, slots=2, **arguments):
@@ -97,13 +105,6 @@ def test_the_n_best_are_the_cheapest_changes_of_one_slot():
     assert [tuple(one.ids) for one in hypotheses] == expected
     length = len(expected[0]) + 1
     assert [one.score for one in hypotheses] == pytest.approx([scores[text] / length for text in expected], abs=1e-4)
-
-
-def never_waiting(function, *arguments):
-    with operations() as names:
-        result = function(*arguments)
-    assert names and not {"nonzero", "_local_scalar_dense", "lift_fresh"} & set(names)
-    return result
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])

@@ -11,7 +11,15 @@ from mocamp.families.candidates import Request
 from mocamp.families.cmlm.search import mask_predict
 from mocamp.nn import graphs
 from mocamp.nn.tuned import for_decoding
-from tests.helpers import assert_same_candidates, batch, found, needs_cuda, operations, random_network, random_rows
+from tests.helpers import (
+    assert_same_candidates,
+    batch,
+    found,
+    needs_cuda,
+    never_waiting,
+    random_network,
+    random_rows,
+)
 
 WIDE = {"encoder_embed_dim": 64, "decoder_embed_dim": 64}  # heads of 32, which fold a source of up to 24 rows
 CASES = {
@@ -22,13 +30,6 @@ CASES = {
     "few lengths": ("cmlm_tiny", 1, Decoding(passes=20, max_len_b=2), {}),
     "references": ("cmlm_tiny", 1, Decoding(passes=4), {"force_words": True}),
 }
-
-
-def never_waiting(function, *arguments):
-    with operations() as names:
-        result = function(*arguments)
-    assert names and not {"nonzero", "_local_scalar_dense", "lift_fresh"} & set(names)
-    return result
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
