@@ -1,4 +1,4 @@
-"""Mask-Predict and MoCa for fairseq."""
+"""One-pass models, Mask-Predict and MoCa for fairseq."""
 
 import sys
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from mocamp.api.model import Model
 
 __all__ = ["InputError", "load"]
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 
 def load(
