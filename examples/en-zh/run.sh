@@ -28,7 +28,7 @@ for pair in en-zh zh-en; do
   if stage "student-$pair"; then
     once "spliced.${pair%-*}" python "$examples/splice.py" "$corpus/train.${pair%-*}.gz" "spliced.${pair%-*}" 2
     once "distilled-$pair" mocamp distill "$data" --teacher "teacher-$pair" --extra "spliced.${pair%-*}" --out "distilled-$pair"
-    train_student "student-$pair" "teacher-$pair" "distilled-$pair" "$data" 1600 --max-tokens 1536
+    train_student "student-$pair" "teacher-$pair" "distilled-$pair" "$data" 1400 --max-tokens 1536
     TEST=$data BASELINE=teacher-$pair evaluate "student-$pair" "student-$pair" "bleu chrf" --fast
   fi
 done

@@ -73,7 +73,7 @@ fi
 if extra_stage shallow; then  # the one-pass student's rival: autoregressive, with one decoder layer
   distill
   once shallow-start python "$examples/multi30k/shallow.py" teacher shallow-start
-  train shallow distilled 2500 100 --task seq2seq --arch transformer --finetune-from-model shallow-start/model.pt \
+  train shallow distilled 2000 100 --task seq2seq --arch transformer --finetune-from-model shallow-start/model.pt \
     "${schedule[@]}" --dropout 0 --eval-bleu-args '{"beam": 1}'
   evaluate shallow shallow "bleu chrf"
 fi

@@ -34,7 +34,7 @@ class AlignedOptions:
     refine: float = setting(
         0.15, "the share of training targets that practise a later pass", within=(0, 1), fairseq="aligned_refine")
     overlap: bool = setting(
-        False, "train the first pass on expected bigram overlap, to finish a trained model", fairseq="aligned_overlap")
+        False, "train on expected bigram overlap, to finish a trained model", fairseq="aligned_overlap")
     # fmt: on
 
 
@@ -77,10 +77,9 @@ class AlignedFamily(Family):
     def likelihood(self, network: Aligned, batch: Batch) -> Likelihood:
         losses = target_losses(network, network.read(batch.source), batch)
         tokens = int(losses.tokens.sum())
-        logged = {
-            "nll_loss": Mean(BITS * losses.nll.sum(), tokens),
-            "unfit": Mean(100 * (losses.tokens == 0).sum(), len(batch.source)),
-        }
+        logged = {"unfit": Mean(100 * (losses.tokens == 0).sum(), len(batch.source))}
+        if losses.nll is not None:
+            logged["nll_loss"] = Mean(BITS * losses.nll.sum(), tokens)
         return Likelihood(losses.total.sum(), max(tokens, 1), logged)
 
     def score_candidates(self, network: Aligned, batch: Batch, candidates: Candidates) -> Scored:

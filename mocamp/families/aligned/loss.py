@@ -20,46 +20,40 @@ from mocamp.families.aligned.normalizers import log_normalizers
 from mocamp.families.aligned.overlap import bigram_overlap
 from mocamp.families.base import Batch
 from mocamp.nn.output import chunk_rows, mixed_log_probs
-from mocamp.symbols import PAD
-
-
-class Hints(NamedTuple):
-    """What the decoder is shown of each target."""
-
-    alignment: Tensor  # (B, T) each slot's column
-    shown: Tensor  # (B, T)
-    refines: Tensor  # (B,) whether the target practises a later pass, and not the first
+from mocamp.symbols import BLANK, FIRST_WORD, PAD
 
 
 class Losses(NamedTuple):
     """Each is (B,), and 0 for a target that does not fit its slots."""
 
     total: Tensor
-    nll: Tensor  # given the slots that were shown
+    nll: Tensor | None  # given the slots that were shown; None while training on overlap
     tokens: Tensor  # counting EOS
 
 
 def target_losses(network: Aligned, slots: Slots, batch: Batch) -> Losses:
     """Compute each target's loss. Outside training, nothing is shown."""
     targets = as_columns(batch.target, network.slots_a_token * (batch.source != PAD).sum(1))
-    hints = choose_hints(network, slots, targets, batch)
-    shown_tokens = targets.tokens.gather(1, hints.alignment).masked_fill(~hints.shown, HIDDEN)
-    states = network.predict(slots, slots.grid.pack(shown_tokens))
+    shown = choose_hints(network, slots, targets, batch)
+    states = network.predict(slots, slots.grid.pack(shown))
 
-    predicted = real_slots(targets, slots.grid.width) & ~hints.shown
+    predicted = real_slots(targets, slots.grid.width) & (shown == HIDDEN)
     normalizers, states = slot_normalizers(network, states, slots, predicted), slots.grid.pad(states)
     log_probs = column_log_probs(column_logits(network, states, targets), normalizers, targets)
     mean_logits = states @ network.decoder.output_projection.weight.mean(0)
     mean_log_probs = (mean_logits - normalizers).masked_fill(~predicted, 0)
-    certain = torch.full_like(log_probs, IMPOSSIBLE).scatter_(2, hints.alignment[:, :, None], 0)
-    log_probs = torch.where(hints.shown[:, :, None], certain, log_probs)
+    is_shown_token = (shown[:, :, None] == targets.tokens[:, None]) & targets.in_use[:, None]
+    certain = torch.where(is_shown_token, 0.0, IMPOSSIBLE)
+    log_probs = torch.where(predicted[:, :, None], log_probs, certain)
 
-    nll, tokens = -log_likelihood(log_probs, targets), targets.lengths + 1
-    total = (1 - batch.smoothing) * nll - batch.smoothing * mean_log_probs.sum(1)
-    if network.config.options.overlap:
+    tokens = (targets.lengths + 1).masked_fill(~targets.fits, 0)
+    if network.training and network.config.options.overlap:
         with torch.autocast(log_probs.device.type, enabled=False):
-            total = torch.where(hints.refines, total, tokens * (1 - bigram_overlap(log_probs, targets)))
-    return Losses(*(value.masked_fill(~targets.fits, 0) for value in (total, nll, tokens)))
+            total = tokens * (1 - bigram_overlap(log_probs, targets))
+        return Losses(total.masked_fill(~targets.fits, 0), None, tokens)
+    nll = -log_likelihood(log_probs, targets)
+    total = (1 - batch.smoothing) * nll - batch.smoothing * mean_log_probs.sum(1)
+    return Losses(total.masked_fill(~targets.fits, 0), nll.masked_fill(~targets.fits, 0), tokens)
 
 
 def candidate_log_likelihoods(network: Aligned, slots: Slots, source: Tensor, candidates: Tensor) -> Tensor:
@@ -96,33 +90,40 @@ def column_log_probs(logits: Tensor, normalizers: Tensor, targets: Targets) -> T
 
 
 @torch.no_grad()
-def choose_hints(network: Aligned, slots: Slots, targets: Targets, batch: Batch) -> Hints:
-    """Align each target by a first run without hints, and choose the slots to show."""
+def choose_hints(network: Aligned, slots: Slots, targets: Targets, batch: Batch) -> Tensor:
+    """Choose the tokens to show, by a first run that is shown nothing. -> (B, T), with `HIDDEN` in the other slots."""
     options, real = network.config.options, real_slots(targets, slots.grid.width)
-    glance = 0.0 if options.overlap else options.glance
-    if not network.training or not (glance or options.refine):
-        return Hints(torch.zeros_like(real).long(), torch.zeros_like(real), torch.zeros_like(targets.fits))
+    tokens, shown = torch.full_like(real, HIDDEN, dtype=torch.long), torch.zeros_like(real)
+    if not network.training or not (options.refine or (options.glance and not options.overlap)):
+        return tokens
 
     noise = batch.noise(2 + slots.grid.width)
     refines, hidden_shares, slot_noise = noise[:, 0] < options.refine, noise[:, 1], noise[:, 2:]
     states = slots.grid.pad(network.predict(slots))
-    logits = column_logits(network, states, targets).masked_fill(~targets.in_use[:, None], IMPOSSIBLE)
-    alignment = likeliest_alignment(logits, targets)
-
-    # Glancing: the more slots the first run gets wrong, the more are shown.
-    wrong_shares = ((logits.argmax(2) != alignment) & real).sum(1) / targets.slot_counts
-    shown = slot_noise < glance * wrong_shares[:, None]
+    if not options.overlap:
+        # Glancing: the more slots the first run gets wrong, the more of the target's likeliest alignment is shown.
+        logits = column_logits(network, states, targets).masked_fill(~targets.in_use[:, None], IMPOSSIBLE)
+        alignment = likeliest_alignment(logits, targets)
+        wrong_shares = ((logits.argmax(2) != alignment) & real).sum(1) / targets.slot_counts
+        tokens, shown = targets.tokens.gather(1, alignment), slot_noise < options.glance * wrong_shares[:, None]
     if refines.any():
-        confidences = top_log_probs(network, states[refines]).masked_fill(~real[refines], 0)
-        shown[refines] = ~least_confident(confidences, hidden_shares[refines])
-    return Hints(alignment, shown & real, refines)
+        guesses, confidences = first_guesses(network, states[refines])
+        shown[refines] = ~least_confident(confidences.masked_fill(~real[refines], 0), hidden_shares[refines])
+        if options.overlap:  # it can score any output, so a later pass learns from the very guesses that it will see
+            tokens[refines] = guesses
+    return tokens.masked_fill(~(shown & real), HIDDEN)
 
 
-def top_log_probs(network: Aligned, states: Tensor) -> Tensor:
-    """Find the log-probability of each slot's likeliest token. (B, T, D) -> (B, T)."""
-    weight = network.decoder.output_projection.weight
-    chunks = states.flatten(0, 1).split(chunk_rows(len(weight), states.device))
-    return torch.cat([mixed_log_probs([chunk @ weight.T]).amax(1) for chunk in chunks]).view(states.shape[:2])
+def first_guesses(network: Aligned, states: Tensor) -> tuple[Tensor, Tensor]:
+    """Find each slot's best token under the blank penalty, and its log-probability. (B, T, D) -> (B, T), (B, T)."""
+    weight, guesses, confidences = network.decoder.output_projection.weight, [], []
+    for chunk in states.flatten(0, 1).split(chunk_rows(len(weight), states.device)):
+        log_probs = mixed_log_probs([chunk @ weight.T])
+        word_log_probs, words = log_probs[:, FIRST_WORD:].max(1)
+        is_blank = log_probs[:, BLANK] - network.blank_penalty.value >= word_log_probs
+        guesses.append(torch.where(is_blank, BLANK, FIRST_WORD + words))
+        confidences.append(torch.where(is_blank, log_probs[:, BLANK], word_log_probs))
+    return torch.cat(guesses).view(states.shape[:2]), torch.cat(confidences).view(states.shape[:2])
 
 
 def least_confident(confidences: Tensor, shares: Tensor) -> Tensor:

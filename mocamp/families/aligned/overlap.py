@@ -9,6 +9,8 @@ from torch import Tensor
 
 from mocamp.families.aligned.ctc import Targets, real_slots
 
+NEGLIGIBLE = -30.0  # a log-probability; lower ones would cost a running sum its precision
+
 
 def bigram_overlap(log_probs: Tensor, targets: Targets) -> Tensor:
     """Compute the F1 score of the expected bigram counts against each text's own. (B, T, C) -> (B,)."""
@@ -33,7 +35,7 @@ def expected_bigram_counts(probs: Tensor, blank_log_probs: Tensor, labels: Tenso
     word_probs = probs.gather(2, labels[:, None].expand(-1, probs.size(1), -1))
     firsts, seconds = word_probs[:, :, :-1], word_probs[:, :, 1:]
 
-    blanks_through = blank_log_probs.cumsum(1)
+    blanks_through = blank_log_probs.clamp(min=NEGLIGIBLE).cumsum(1)
     blanks_before = F.pad(blanks_through, (1, 0))[:, :-1]
     slots = torch.arange(probs.size(1), device=probs.device)
     only_blanks = (blanks_before[:, None] - blanks_through[:, :, None]).masked_fill(slots[:, None] >= slots, -torch.inf)

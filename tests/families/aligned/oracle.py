@@ -44,7 +44,12 @@ def hints(network, source, words, noise):
     slots = range(len(log_probs))
     best = max(alignments_of(words, len(slots)), key=lambda one: score(log_probs, one))
     if noise[0] < options.refine:
-        confidences = log_probs.max(1).values.tolist()
+        penalized = log_probs.clone()
+        penalized[:, BLANK] -= network.blank_penalty.value
+        penalized[:, BLANK + 1 : FIRST_WORD] = -math.inf
+        guesses = penalized.argmax(1).tolist()
+        confidences = [log_probs[slot, token].item() for slot, token in enumerate(guesses)]
+        best = guesses if options.overlap else best
         count = max(math.ceil(sum(value < math.log(0.8) for value in confidences) * noise[1]), 1)
         hidden = sorted(slots, key=confidences.__getitem__)[:count]
         return {slot: best[slot] for slot in slots if slot not in hidden}, True
@@ -60,10 +65,11 @@ def likelihood_loss(log_probs, words, shown, smoothing):
     return (1 - smoothing) * nll - smoothing * log_probs[free].mean(1).sum()
 
 
-def overlap(log_probs, words):
+def overlap(log_probs, words, shown):
     """The F1 score of expected bigram counts. All words outside the text count as one, which never merges."""
     known = [BLANK, *set(words)]
-    probs = {token: log_probs[:, token].exp() for token in known}
+    rows = [torch.eye(len(row))[shown[slot]] if slot in shown else row.exp() for slot, row in enumerate(log_probs)]
+    probs = {token: torch.stack(rows)[:, token] for token in known}
     probs[PAD] = 1 - sum(probs.values())
     counts, length = Counter(), 0
     for alignment in product(probs, repeat=len(log_probs)):

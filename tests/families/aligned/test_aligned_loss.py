@@ -56,8 +56,8 @@ def test_the_loss_and_its_gradient(options):
     for (source, words), noise in zip(PAIRS[:FITTING], pairs.noise(8).tolist(), strict=False):
         shown, refines = oracle.hints(literal, [*source, EOS], words, noise)
         log_probs = oracle.slot_log_probs(literal, [*source, EOS], shown)
-        if options.get("aligned_overlap") and not refines:
-            expected.append((len(words) + 1) * (1 - oracle.overlap(log_probs, words)) + 0 * log_probs.sum())
+        if options.get("aligned_overlap"):
+            expected.append((len(words) + 1) * (1 - oracle.overlap(log_probs, words, shown)) + 0 * log_probs.sum())
         else:
             expected.append(oracle.likelihood_loss(log_probs, words, shown, pairs.smoothing))
         kinds.add("refines" if refines else "glances" if shown else "plain")
