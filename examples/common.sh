@@ -58,7 +58,7 @@ train_student() {  # NAME TEACHER DISTILLED DATA UPDATES FLAGS...
   shift 5
   local shared=(--task cmlm --arch aligned_tiny --lr-scheduler polynomial_decay --validate-interval 1000 --save-interval 1000)
   train "$name-first" "$distilled" "$updates" 200 "${shared[@]}" --finetune-from-model "$teacher/model.pt" \
-    --aligned-refine 0 --save-interval-updates $((updates / 4)) --keep-interval-updates 1 "$@"
+    --save-interval-updates $((updates / 4)) --keep-interval-updates 1 "$@"
   train "$name" "$data" $((updates / 14)) 20 "${shared[@]}" --finetune-from-model "$name-first/model.pt" \
     --aligned-overlap --lr 0.0005 "$@"
 }

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from mocamp.decoding import SETTINGS, parse_eval_arguments
 from mocamp.errors import InputError
-from mocamp.families.base import Ability
+from mocamp.families.base import Ability, Family
 from mocamp.families.corpus import Corpus
 from mocamp.families.registry import family_of
 from mocamp.formats.agreement import check_direction
@@ -48,7 +49,18 @@ def open_trained(checkpoint: Path, data: Path | None) -> tuple[Checkpoint, Trans
     network = load_network(state, folder, checkpoint)
     eval_arguments = parse_eval_arguments(section(state, "task").get("eval_bleu_args"))
     validated = {key: value for key, value in eval_arguments.items() if key in SETTINGS}
-    return state, network, replace(folder, decoding={**folder.decoding, **(home.decoding if home else {}), **validated})
+    decoding = {**stored_decoding(folder, family_of(network)), **(home.decoding if home else {}), **validated}
+    return state, network, replace(folder, decoding=decoding)
+
+
+def stored_decoding(folder: Folder, family: Family) -> dict[str, Any]:
+    """Give a folder's decoding settings for a model of this family.
+
+    A data folder has those of the model whose tokenizer it took, so they give way to the family's own defaults.
+    """
+    if (folder.path / WEIGHTS_FILE).exists():
+        return folder.decoding
+    return {name: value for name, value in folder.decoding.items() if name not in family.decoding_defaults}
 
 
 def learn_missing_facts(network: Transformer, state: Checkpoint, folder: Folder) -> None:

@@ -10,6 +10,7 @@ from mocamp.errors import InputError
 from mocamp.families.base import Ability, Family
 from mocamp.formats.architecture import family_in
 from mocamp.formats.checkpoint import check_belongs, section
+from mocamp.formats.trained import stored_decoding
 from mocamp.plugin import patches
 from mocamp.plugin.data import check_shards, open_folder
 from mocamp.plugin.flags import is_generating, is_interactive, is_training, with_adam
@@ -54,7 +55,7 @@ class CommandLineTask(TranslationTask):
             own = with_adam(args, cls.training_defaults(args, family))
             chosen.update({"criterion": cls.name, **rank_defaults(args), **own, **inherited_arguments(args)})
         elif is_generating(args):
-            chosen.update(generation_defaults(family.default_decoding(folder.decoding)))
+            chosen.update(generation_defaults(family.default_decoding(stored_decoding(folder, family))))
             chosen["folder_tokenizer"] = is_interactive(args) and wants_folder_tokenizer(args, folder)
         else:
             # fairseq-validate runs the task that the checkpoint names, and a stock one would drop its last batch.

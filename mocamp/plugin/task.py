@@ -18,6 +18,7 @@ from mocamp.families.ensemble import Ensemble
 from mocamp.formats.architecture import family_in, network_config
 from mocamp.formats.checkpoint import FINGERPRINTS, flatten
 from mocamp.formats.folder import Folder
+from mocamp.formats.trained import stored_decoding
 from mocamp.metrics import MetricOptions
 from mocamp.plugin import patches
 from mocamp.plugin.adam import take_step
@@ -140,7 +141,7 @@ class TextTask(CommandLineTask):
     @one_line_errors()
     def build_generator(self, models: list[Any], args: Any, **unused: Any) -> Generator:
         forget_checkpoints()
-        return Generator(models, self.folder.decoding, {**flatten(self.cfg), **flatten(args)})
+        return Generator(models, stored_decoding(self.folder, self.family), {**flatten(self.cfg), **flatten(args)})
 
     @one_line_errors()
     def get_interactive_tokens_and_lengths(self, lines: list[str], encode_fn: Any) -> Any:
@@ -200,7 +201,7 @@ class TextTask(CommandLineTask):
 
     @cached_property
     def validator(self) -> Validator:
-        defaults = self.family.default_decoding(self.folder.decoding)
+        defaults = self.family.default_decoding(stored_decoding(self.folder, self.family))
         decoding = read_validation_options(self.family, defaults, parse_eval_arguments(self.cfg.eval_bleu_args))
         return Validator(self.cfg, self.folder, self.datasets, decoding, self.metric_names(), self.metric_options())
 

@@ -126,3 +126,13 @@ def test_the_onnx_folder_translates_without_torch_or_fairseq(aligned_model, raw,
     program += f"print(translate.load('onnx').generate({sources[:3]!r}))"
     assert python("-c", program).stdout == f"{expected[:3]!r}\n"
     assert mocamp("generate", tmp_path / "onnx", stdin="a", check=False).refused("model.pt")
+
+
+def test_a_data_folder_does_not_pass_on_a_cmlms_passes(aligned_run, data, tmp_path):
+    inherited = shutil.copytree(data, tmp_path / "data")
+    settings = json.loads((inherited / "mocamp.json").read_text())
+    (inherited / "mocamp.json").write_text(json.dumps({**settings, "decoding": {"passes": 4}}))
+    checkpoint = aligned_run / "checkpoint_best.pt"
+    mocamp("export", checkpoint, "--data", inherited, "--out", tmp_path / "model")
+    assert api.load(tmp_path / "model").decoding().passes == 1
+    assert fairseq("generate", inherited, "--task cmlm --print-step --path", checkpoint).lines("I")["0"] == [["1"]]

@@ -32,7 +32,7 @@ class AlignedOptions:
     glance: float = setting(
         0.2, "in training, show this many slots for each wrong one", within=(0, 1), fairseq="aligned_glance")
     refine: float = setting(
-        0.15, "the share of training targets that practise a later pass", within=(0, 1), fairseq="aligned_refine")
+        0.0, "the share of training targets that practise a later pass", within=(0, 1), fairseq="aligned_refine")
     overlap: bool = setting(
         False, "train on expected bigram overlap, to finish a trained model", fairseq="aligned_overlap")
     # fmt: on
