@@ -86,7 +86,7 @@ def plot(figures: list[Figure], path: Path) -> None:
             bleu = batched[name].bleu if figure.bleu is None else figure.bleu
             axes.plot(1000 / figure.milliseconds, bleu, MARKERS[figure.choice.contender.engine], label=name)
         axes.set(title=mode, xlabel="Sentences a second, each at its best setting", xscale="log")
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.xaxis.set_major_formatter("{x:,.0f}")
         axes.tick_params(which="minor", labelbottom=False)
         axes.grid(alpha=0.3, which="both")
