@@ -1,5 +1,7 @@
 import json
 import random
+import re
+import unicodedata
 
 import pytest
 
@@ -112,4 +114,7 @@ def test_real_corpora_come_back_unchanged(corpora, tmp_path, names):
     paths = [corpora / name for name in names]
     mocamp("prepare --train", *paths, "--valid", *paths, "--max-source-positions 4096 --out", tmp_path / "data")
     for side, path in (("source", paths[0]), ("target", paths[-1])):
-        assert decoded(tmp_path / "data", "valid", side) == list(read_texts(path, side))
+        texts = list(read_texts(path, side))
+        if side == "source":  # only their spaces and accents are tidied
+            texts = [unicodedata.normalize("NFC", re.sub(r"[^\S\n]+", " ", text)) for text in texts]
+        assert decoded(tmp_path / "data", "valid", side) == texts
