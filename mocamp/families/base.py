@@ -20,6 +20,8 @@ from mocamp.nn.tuned import for_decoding
 from mocamp.settings import declared
 
 BITS = 1 / math.log(2)  # for each nat; fairseq logs likelihoods in bits
+# Training defaults for an architecture that is meant for a corpus of WMT's size.
+LARGE_DATA = {"lr": [5e-4], "warmup_updates": 4000, "max_tokens": 8192, "max_update": 300_000, "weight_decay": 0.01}
 
 
 class Ability(Enum):

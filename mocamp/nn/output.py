@@ -40,15 +40,20 @@ def top_k(scores: Tensor, k: int, block: int = 32) -> tuple[Tensor, Tensor]:
     return values, shortlist.gather(1, picks)
 
 
+def in_autocast_precision(states: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Cast a product's two sides as autocast would, for a function whose backward pass runs outside it."""
+    if torch.is_autocast_enabled(states.device.type):
+        dtype = torch.get_autocast_dtype(states.device.type)
+        states, weight = states.to(dtype), weight.to(dtype)
+    return states, weight
+
+
 def word_log_probs(states: Tensor, weight: Tensor, rows: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
     """Compute log p(words[i] | states[rows[i]]), and that row's mean log-probability, which label smoothing needs.
 
     (M, D), (V, D), (P,), (P,) -> (P,), (P,), in fp32. The backward pass computes the logits again.
     """
-    if torch.is_autocast_enabled(states.device.type):
-        dtype = torch.get_autocast_dtype(states.device.type)
-        states, weight = states.to(dtype), weight.to(dtype)
-    picked, mean = _WordLogProbs.apply(states, weight, rows, words)
+    picked, mean = _WordLogProbs.apply(*in_autocast_precision(states, weight), rows, words)
     return picked, mean[rows]
 
 

@@ -18,7 +18,18 @@ from mocamp.families.aligned.runtime import CompiledModel
 from mocamp.families.aligned.search import as_candidates, guess
 from mocamp.families.aligned.shortlist import learn_shortlist
 from mocamp.families.aligned.slots import learn_slots
-from mocamp.families.base import BITS, Ability, Architecture, Batch, Family, Likelihood, Mean, OnnxExport, Scored
+from mocamp.families.base import (
+    BITS,
+    LARGE_DATA,
+    Ability,
+    Architecture,
+    Batch,
+    Family,
+    Likelihood,
+    Mean,
+    OnnxExport,
+    Scored,
+)
 from mocamp.families.candidates import Candidates, Request
 from mocamp.families.corpus import Corpus
 from mocamp.families.hypothesis import Hypothesis, Row
@@ -39,7 +50,6 @@ class AlignedOptions:
 
 
 SMALL_DATA = {"lr": [5e-3], "warmup_updates": 200, "max_tokens": 2048, "max_update": 6000, "weight_decay": 0.03}
-LARGE_DATA = {"lr": [5e-4], "warmup_updates": 4000, "max_tokens": 8192, "max_update": 300_000, "weight_decay": 0.01}
 
 
 def _large(*, width: int, hidden: int, heads: int) -> Architecture:

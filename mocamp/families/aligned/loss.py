@@ -40,8 +40,6 @@ def target_losses(network: Aligned, slots: Slots, batch: Batch) -> Losses:
     predicted = real_slots(targets, slots.grid.width) & (shown == HIDDEN)
     normalizers, states = slot_normalizers(network, states, slots, predicted), slots.grid.pad(states)
     log_probs = column_log_probs(column_logits(network, states, targets), normalizers, targets)
-    mean_logits = states @ network.decoder.output_projection.weight.mean(0)
-    mean_log_probs = (mean_logits - normalizers).masked_fill(~predicted, 0)
     is_shown_token = (shown[:, :, None] == targets.tokens[:, None]) & targets.in_use[:, None]
     certain = torch.where(is_shown_token, 0.0, IMPOSSIBLE)
     log_probs = torch.where(predicted[:, :, None], log_probs, certain)
@@ -52,6 +50,8 @@ def target_losses(network: Aligned, slots: Slots, batch: Batch) -> Losses:
             total = tokens * (1 - bigram_overlap(log_probs, targets))
         return Losses(total.masked_fill(~targets.fits, 0), None, tokens)
     nll = -log_likelihood(log_probs, targets)
+    mean_logits = states @ network.decoder.output_projection.weight.mean(0)
+    mean_log_probs = (mean_logits - normalizers).masked_fill(~predicted, 0)
     total = (1 - batch.smoothing) * nll - batch.smoothing * mean_log_probs.sum(1)
     return Losses(total.masked_fill(~targets.fits, 0), nll.masked_fill(~targets.fits, 0), tokens)
 

@@ -5,17 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mocamp.nn.output import chunk_rows
+from mocamp.nn.output import chunk_rows, in_autocast_precision
 
 KEPT_PROBABILITIES = 2**25  # up to this many wait for the backward pass, and any others are computed again
 
 
 def log_normalizers(states: Tensor, weight: Tensor) -> Tensor:
     """Compute `(states @ weight.T).logsumexp(1)` a few rows at a time. (M, D), (V, D) -> (M,), in fp32."""
-    if torch.is_autocast_enabled(states.device.type):
-        dtype = torch.get_autocast_dtype(states.device.type)
-        states, weight = states.to(dtype), weight.to(dtype)
-    return _LogNormalizers.apply(states, weight)
+    return _LogNormalizers.apply(*in_autocast_precision(states, weight))
 
 
 def _softmax(states: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mocamp.decoding import Decoding
 from mocamp.errors import InputError
-from mocamp.families.base import BITS, Ability, Architecture, Batch, Family, Likelihood, Mean, Scored
+from mocamp.families.base import BITS, LARGE_DATA, Ability, Architecture, Batch, Family, Likelihood, Mean, Scored
 from mocamp.families.candidates import Candidates, Request
 from mocamp.families.cmlm.habits import learn_habits
 from mocamp.families.cmlm.loss import target_losses
@@ -36,7 +36,6 @@ class CmlmOptions:
 
 
 SMALL_DATA = {"lr": [4e-3], "warmup_updates": 800, "max_tokens": 2048, "max_update": 6000, "weight_decay": 0.01}
-LARGE_DATA = {"lr": [5e-4], "warmup_updates": 4000, "max_tokens": 8192, "max_update": 300_000, "weight_decay": 0.01}
 
 
 def _large(*, width: int, hidden: int, heads: int) -> Architecture:
