@@ -37,7 +37,9 @@ setup(
     extras_require={
         "hf": ["transformers>=4.56"],
         "bpe": ["subword-nmt", "sacremoses"],
-        "recipes": ["datasets", "py7zr"],
+        "comet": ["unbabel-comet>=2.2.7,<3", "setuptools<81"],  # its torchmetrics imports pkg_resources
+        "mecab": ["sacrebleu[ja,ko]"],
+        "recipes": ["datasets", "py7zr", "sacremoses"],
         "dev": ["build", "mypy", "py7zr", "pytest", "pytest-xdist", "rouge-score", "ruff", "setuptools>=69"],
     },
     entry_points={"console_scripts": ["mocamp = mocamp.commands.main:main"]},

@@ -33,9 +33,11 @@ SAMSUM_SHA256 = "a97674c66726f66b98a08ca5e8868fb8af9d4843f2b05c4f839bc5cfe91e889
 TATOEBA = "https://www.manythings.org/anki"  # it grows, so it has no checksum
 # On the Hugging Face hub: arguments of `load_dataset`, and the source's and the target's field.
 HUB = {
-    "wmt14-en-de": ({"path": "wmt/wmt14", "name": "de-en"}, "en", "de"),
-    "wmt16-en-ro": ({"path": "wmt/wmt16", "name": "ro-en"}, "en", "ro"),
-    "wmt17-en-zh": ({"path": "wmt/wmt17", "name": "zh-en"}, "en", "zh"),
+    **{
+        f"{year}-{source}-{target}": ({"path": f"wmt/{year}", "name": f"{other}-en"}, source, target)
+        for year, other in (("wmt14", "de"), ("wmt16", "ro"), ("wmt17", "zh"))
+        for source, target in (("en", other), (other, "en"))
+    },
     "cnndm": ({"path": "abisee/cnn_dailymail", "name": "3.0.0"}, "article", "highlights"),
     "xsum": ({"path": "EdinburghNLP/xsum"}, "document", "summary"),
     "gigaword": ({"path": "Harvard/gigaword", "revision": "refs/convert/parquet"}, "document", "summary"),

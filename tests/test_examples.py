@@ -11,6 +11,7 @@ import zipfile
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -48,7 +49,9 @@ def corpus(tmp_path_factory):
         ("multi30k", {}, "cmlm-calibrated"),
         ("en-zh", {"STAGES": "data teacher-zh-en student-zh-en cmlm"}, "student-zh-en"),
         ("samsum", {}, "calibrated"),
-        *(("wmt", {"PAIR": pair}, "cmlm-10-passes") for pair in ("wmt14-en-de", "wmt16-en-ro", "wmt17-en-zh")),
+        ("wmt", {"PAIR": "wmt14-en-de"}, "cmlm-10-passes"),
+        ("wmt", {"PAIR": "wmt16-ro-en", "STAGES": "data raw"}, "cmlm-raw-10-passes"),
+        ("wmt", {"PAIR": "wmt17-en-zh"}, "cmlm-10-passes"),
         *(("summarization", {"DATASET": name}, "calibrated") for name in ("cnndm", "xsum", "gigaword")),
     ],
     ids=lambda value: "".join(value.values()) if isinstance(value, dict) else value,
@@ -65,9 +68,25 @@ def test_recipe(request, corpus, tmp_path, recipe, variables, last):
     first = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert first.returncode == 0, first.stderr[-3000:]
     assert len(read_lines(out / f"{last}.txt")) == 12 and "nrefs:1" in first.stdout
+    if recipe == "wmt":
+        papers_tokenizer = {"wmt14-en-de": "moses-compound-de", "wmt16-ro-en": "moses-en", "wmt17-en-zh": "zh"}
+        assert f"|tok:{papers_tokenizer[variables['PAIR']]}|" in first.stdout
     if recipe == "en-zh":
         again = subprocess.run(command, env=environment, capture_output=True, text=True)
         assert again.stdout == first.stdout and "training" not in again.stderr
+
+
+def test_each_wmt_corpus_is_written_both_ways(monkeypatch, tmp_path):
+    def load_dataset(path, name):
+        row = {"translation": {language: f"{path} {language}" for language in name.split("-")}}
+        return dict.fromkeys(("train", "validation", "test"), (row,))
+
+    monkeypatch.setitem(sys.modules, "datasets", SimpleNamespace(load_dataset=load_dataset))
+    for name in ("wmt14-en-de", "wmt14-de-en", "wmt16-en-ro", "wmt16-ro-en", "wmt17-en-zh", "wmt17-zh-en"):
+        year, *languages = name.split("-")
+        download.download(name, tmp_path / name)
+        written = read_pairs([tmp_path / name / "valid.jsonl.gz"], ["source", "target"])
+        assert list(written) == [[f"wmt/{year} {language}" for language in languages]]
 
 
 @pytest.fixture

@@ -1,29 +1,34 @@
 #!/usr/bin/env bash
-# MoCa on BART-large for the paper's news corpora. NOT RUN AT FULL SIZE.
+# MoCa on BART-large and PEGASUS for the paper's news corpora. NOT RUN AT FULL SIZE.
 # DATASET is cnndm, xsum or gigaword. The batches are for 8 GPUs. The README says where each setting comes from.
 case ${DATASET:=cnndm} in
   cnndm)
-    start=facebook/bart-large-cnn finetune=0 margin=0.001 exponent=2.0 weight=0.08
-    decoding='{"beam": 4, "lenpen": 2.0, "min_len": 55, "max_len_b": 140, "no_repeat_ngram_size": 3}' ;;
+    model=facebook/bart-large-cnn arch=bart_large positions=1024 finetune=0 margin=0.001 exponent=2.0 weight=0.08
+    beam=4 min_len=55 max_len=140 ;;
   xsum)
-    start=facebook/bart-large-xsum finetune=0 margin=0.1 exponent=0.6 weight=8
-    decoding='{"beam": 6, "lenpen": 0.6, "min_len": 10, "max_len_b": 60, "no_repeat_ngram_size": 3}' ;;
+    model=${PEGASUS:-google/pegasus-xsum} arch=transformer positions=512 finetune=0 margin=0.1 exponent=0.6 weight=8
+    beam=8 min_len=10 max_len=60 ;;
   gigaword)
-    start=facebook/bart-large finetune=50000 margin=0.1 exponent=0.6 weight=8
-    decoding='{"beam": 4, "lenpen": 0.6, "max_len_b": 32, "no_repeat_ngram_size": 3}' ;;
+    model=facebook/bart-large arch=bart_large positions=1024 finetune=50000 margin=0.1 exponent=0.6 weight=8
+    beam=4 min_len=1 max_len=32 ;;
   *) echo "DATASET must be cnndm, xsum or gigaword" >&2; exit 2 ;;
 esac
+[ -z "${BART:-}" ] || model=$BART arch=bart_large
 source "$(dirname "$0")/../common.sh" "$@"
+
+# One search, as validation and as `mocamp generate` spell it. The start's own defaults would be another.
+validation_search=$(printf '{"beam": %s, "length_penalty": %s, "min_len": %s, "max_len_b": %s, "no_repeat_ngram": 3}' \
+  $beam $exponent $min_len $max_len)
+test_search=(--beam $beam --length-penalty $exponent --min-len $min_len --max-len-b $max_len --no-repeat-ngram 3)
 
 if stage data; then
   download "$DATASET"
-  once pretrained mocamp import "${BART:-$start}" --out pretrained
+  once pretrained mocamp import "$model" --out pretrained
   once data mocamp prepare --train "$corpus/train.jsonl.gz" --valid "$corpus/valid.jsonl.gz" \
-    --test "$corpus/test.jsonl.gz" --tokenizer-from pretrained --out data
+    --test "$corpus/test.jsonl.gz" --tokenizer-from pretrained --max-{source,target}-positions=$positions --out data
 fi
 
-shared=(--arch bart_large --eval-bleu-args "$decoding" --max-tokens-valid 4096 --save-interval-updates 1000
-  --keep-interval-updates 1)
+shared=(--arch $arch --eval-bleu-args "$validation_search" --save-interval-updates 1000 --keep-interval-updates 1)
 
 start=pretrained  # the CNN/DailyMail and XSum models are fine-tuned already
 if [ $finetune != 0 ]; then
@@ -39,6 +44,6 @@ if stage moca; then
     --batch-size 2 --update-freq "${UPDATE_FREQ:-2}" --lr 2e-5 --moca-metric rouge --moca-momentum 0.99 \
     --moca-candidates 16 --moca-search diverse --moca-margin $margin --moca-length-exponent $exponent \
     --moca-likelihood-weight $weight
-  evaluate start $start rouge
-  BASELINE=start evaluate calibrated calibrated rouge
+  evaluate start $start rouge "${test_search[@]}"
+  BASELINE=start evaluate calibrated calibrated rouge "${test_search[@]}"
 fi

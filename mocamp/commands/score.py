@@ -4,21 +4,16 @@ import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from mocamp.commands.helpers.flags import add_device_flag, add_field_flags, positive_integer
+from mocamp.commands.helpers.flags import add_field_flags
+from mocamp.commands.helpers.metric_flags import METRIC_NAMES, add_metric_flags, metric_options
 from mocamp.errors import InputError
 from mocamp.formats.readers.base import Field
 from mocamp.formats.streams import STDIN, descriptor, label
 from mocamp.formats.text import aligned, read_texts
-from mocamp.metrics import Metric, MetricOptions, build_metric
-
-
-class Line(NamedTuple):
-    """Everything that the files hold for one source."""
-
-    outputs: Sequence[str]  # the system's, and then the baseline's if there is one
-    references: Sequence[str]
+from mocamp.metrics import Metric, MetricOptions, build_metric, reads_source
+from mocamp.metrics.base import Comparison
 
 
 def corpus_scores(metric: Metric, rows: Sequence[Sequence[float]]) -> dict[str, float]:
@@ -29,27 +24,27 @@ def corpus_scores(metric: Metric, rows: Sequence[Sequence[float]]) -> dict[str, 
 def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--hyp", type=Path, default="-", metavar="FILE", help="(default: standard input)")
     parser.add_argument("--ref", type=Path, nargs="+", action="extend", required=True, metavar="FILE")
-    parser.add_argument(
-        "--metric", nargs="+", action="extend", metavar="NAME", help="bleu, chrf, rouge, bertscore or module:function"
-    )
+    parser.add_argument("--source", type=Path, metavar="FILE", help="the sources, for a metric that reads them")
+    parser.add_argument("--metric", nargs="+", action="extend", metavar="NAME", help=METRIC_NAMES)
     parser.add_argument("--baseline", type=Path, metavar="FILE", help="another system, compared by paired bootstrap")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_field_flags(parser, "--hyp-", "text")
     add_field_flags(parser, "--ref-", "target")
-    parser.add_argument("--language", metavar="CODE", help="such as en, zh or ja (default: from the references)")
-    parser.add_argument("--tokenize", metavar="NAME", help="sacreBLEU's tokenizer (default: by language)")
-    parser.add_argument("--bertscore-model", metavar="NAME", help="(default: by language)")
-    parser.add_argument(
-        "--bertscore-layer", type=positive_integer, metavar="N", help="(default: tuned, for known models)"
-    )
-    add_device_flag(parser)
+    add_field_flags(parser, "--source-", "source")
+    add_metric_flags(parser)
 
 
 def run(args: Namespace) -> None:
-    names = ("language", "tokenize", "bertscore_model", "bertscore_layer", "device")
-    options = MetricOptions(**{name: getattr(args, name) for name in names})
-    fields = (args.hyp_field, args.ref_field)
-    report = score(args.hyp, args.ref, args.metric or ["bleu"], baseline=args.baseline, fields=fields, options=options)
+    report = score(
+        args.hyp,
+        args.ref,
+        args.metric or ["bleu"],
+        baseline=args.baseline,
+        fields=(args.hyp_field, args.ref_field),
+        source=args.source,
+        source_field=args.source_field,
+        options=metric_options(args),
+    )
     print(json.dumps(report) if args.json else format_report(report))
 
 
@@ -60,18 +55,23 @@ def score(
     *,
     baseline: Path | None = None,
     fields: tuple[Field | str, Field | str] = ("text", "target"),
+    source: Path | None = None,
+    source_field: Field | str = "source",
     options: MetricOptions | None = None,
 ) -> dict[str, Any]:
     """Report each score by name, and `signatures`. With a baseline, add its scores as `baseline`, and `p_values`."""
+    for name in names:
+        if source is None and reads_source(name):
+            raise InputError(f"the metric {name} reads the sources too; add --source FILE")
     systems = [hypothesis, baseline] if baseline else [hypothesis]
-    lines = _read_lines(systems, references, fields)
+    lines = _read_lines(systems, references, source, (*fields, source_field))
     first_references = [line.references[0] for line in lines]
 
     scores: dict[str, float] = {}
     signatures, baseline_scores, p_values = {}, {}, {}
     for name in dict.fromkeys(names):
         metric = build_metric(name, first_references, options)
-        statistics = [metric.statistics(line.outputs, line.references) for line in lines]
+        statistics = metric.statistics(lines)
         system_rows = [rows[0] for rows in statistics]
         scores.update(corpus_scores(metric, system_rows))
         signatures[metric.name] = metric.signature(len(references))
@@ -86,16 +86,20 @@ def score(
 
 
 def _read_lines(
-    systems: Sequence[Path], references: Sequence[Path], fields: tuple[Field | str, Field | str]
-) -> list[Line]:
-    """Read the systems' outputs and the references side by side."""
-    paths = [*systems, *references]
+    systems: Sequence[Path], references: Sequence[Path], source: Path | None, fields: Sequence[Field | str]
+) -> list[Comparison]:
+    """Read the systems' outputs, the references and any source side by side, each kind of file by its field."""
+    sources = [source] if source else []
+    paths = [*systems, *references, *sources]
     if sum(descriptor(path, STDIN) == STDIN for path in paths) > 1:
         raise InputError("only one file can come from standard input")
-    output_field, reference_field = fields
-    columns = [read_texts(path, output_field) for path in systems]
-    columns += [read_texts(path, reference_field) for path in references]
-    lines = [Line(row[: len(systems)], row[len(systems) :]) for row in aligned(paths, columns)]
+    kinds = zip((systems, references, sources), fields, strict=True)
+    columns = [read_texts(path, field) for files, field in kinds for path in files]
+    first_reference, first_source = len(systems), len(systems) + len(references)
+    lines = [
+        Comparison(row[:first_reference], row[first_reference:first_source], *row[first_source:])
+        for row in aligned(paths, columns)
+    ]
     if not lines:
         raise InputError(f"{label(systems[0])} is empty; there is nothing to score")
     return lines

@@ -1,4 +1,4 @@
-"""`mocamp sweep`: the Mask-Predict paper's analyses, for the user's own model."""
+"""`mocamp sweep`: the Mask-Predict and MoCa papers' analyses, for the user's own model."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
-from mocamp.commands.helpers.flags import add_device_flag, add_field_flags, add_out_flags
+from mocamp.commands.helpers.flags import add_field_flags, add_out_flags
+from mocamp.commands.helpers.metric_flags import METRIC_NAMES, add_metric_flags, metric_options
 from mocamp.commands.helpers.plots import draw
 from mocamp.commands.score import corpus_scores
 from mocamp.decoding import Decoding
@@ -26,7 +27,8 @@ from mocamp.formats.atomic import new_folder
 from mocamp.formats.folder import Folder
 from mocamp.formats.readers.base import Field
 from mocamp.formats.text import named_languages, one_line, read_pairs
-from mocamp.metrics import build_metric
+from mocamp.metrics import MetricOptions, build_metric
+from mocamp.metrics.base import Comparison
 
 if TYPE_CHECKING:
     from mocamp.api.model import Model
@@ -35,7 +37,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 Table = list[dict[str, Any]]
-TABLES = ("quality_speed", "repetition", "target_length", "length_beam")
+TABLES = ("quality_speed", "repetition", "target_length", "length_beam", "position_accuracy")
 FILES = tuple(f"{name}.{suffix}" for name in TABLES for suffix in ("csv", "png"))
 SWEPT = {"passes": (1, 2, 4, 6, 10), "lengths": (1, 2, 3, 5), "beam": (1, 2, 5)}  # with their default values
 TOLERANCE = 0.3  # the score that a recommendation may give up for speed
@@ -53,7 +55,15 @@ class Run:
 class Bench:
     """A test set and a metric."""
 
-    def __init__(self, source: Path, reference: Path, metric: str, fields: Sequence[Field], folder: Folder) -> None:
+    def __init__(
+        self,
+        source: Path,
+        reference: Path,
+        fields: Sequence[Field],
+        folder: Folder,
+        metric: str,
+        options: MetricOptions | None,
+    ) -> None:
         fields = [replace(field, language=code) for field, code in zip(fields, folder.languages, strict=True)]
         named = named_languages([source, reference], fields)
         check_not_reversed(f"--source {source} --ref {reference}", named, str(folder.path), folder.languages)
@@ -61,7 +71,7 @@ class Bench:
         if not any(source_text for source_text, _ in pairs):
             raise InputError(f"{source} is empty; there is nothing to decode")
         self.sources, self.references = (list(side) for side in zip(*pairs, strict=True))
-        self.metric = build_metric(metric, self.references)
+        self.metric = build_metric(metric, self.references, options)
 
     def run(self, model: Model, decoding: Decoding, *, gold: bool = False) -> Run:
         """Decode and score the test set. With `gold`, decode it at the references' lengths."""
@@ -70,10 +80,11 @@ class Bench:
         nbest = decoding.lengths if _has(model, "lengths") else 1  # the whole length beam, for its table
         results = model.decode(self.sources, decoding, nbest=nbest, references=self.references if gold else None)
         speed = len(results) / (time.perf_counter() - started)
-        rows = [
-            self.metric.statistics([one_line(result.text)], [reference])[0]
-            for result, reference in zip(results, self.references, strict=True)
+        batch = [
+            Comparison([one_line(result.text)], [reference], source)
+            for result, reference, source in zip(results, self.references, self.sources, strict=True)
         ]
+        rows = [row for (row,) in self.metric.statistics(batch)]
         return Run(decoding, results, rows, self.score(rows), speed)
 
     def score(self, rows: Sequence[Sequence[float]]) -> float:
@@ -91,14 +102,15 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--passes", type=int, nargs="+", action="extend", metavar="T", help="(default: 1 2 4 6 10)")
     parser.add_argument("--lengths", type=int, nargs="+", action="extend", metavar="L", help="(default: 1 2 3 5)")
     parser.add_argument("--beams", type=int, nargs="+", action="extend", metavar="K", help="(default: 1 2 5)")
-    parser.add_argument("--metric", default="bleu", metavar="NAME", help="(default: %(default)s)")
-    add_device_flag(parser)
+    parser.add_argument("--metric", default="bleu", metavar="NAME", help=METRIC_NAMES)
+    add_metric_flags(parser)
 
 
 def run(args: Namespace) -> None:
     names = ("passes", "lengths", "beams", "against", "metric", "device", "overwrite")
-    options = {name: getattr(args, name) for name in names}
-    print(sweep(args.model, args.source, args.ref, args.out, fields=(args.source_field, args.ref_field), **options))
+    given = {name: getattr(args, name) for name in names}
+    fields = (args.source_field, args.ref_field)
+    print(sweep(args.model, args.source, args.ref, args.out, fields=fields, options=metric_options(args), **given))
 
 
 def sweep(
@@ -113,15 +125,18 @@ def sweep(
     beams: Sequence[int] | None = None,
     against: Path | None = None,
     metric: str = "bleu",
+    options: MetricOptions | None = None,
     device: str | None = None,
     overwrite: bool = False,
 ) -> str:
     """Write the tables and plots, and return the report."""
     from mocamp.api.model import Model
+    from mocamp.commands.helpers.positions import accuracy_by_position, right_guesses
+    from mocamp.families.base import Ability
 
     with new_folder(out, FILES, overwrite=overwrite, inputs=[source, reference]) as scratch:
         model = Model.open(model_path, device=device)
-        bench = Bench(source, reference, metric, fields, model.folder)
+        bench = Bench(source, reference, fields, model.folder, metric, options)
         rival = against and Model.open(against, device=device)
         if rival and (not _has(rival, "beam") or _has(model, "beam")):
             raise InputError(
@@ -146,6 +161,10 @@ def sweep(
             tables["repetition"] = _repetition(bench, own)
         if _has(model, "lengths"):
             tables["length_beam"] = _length_beam(bench, model, own)
+        left_to_right = rival or model
+        if Ability.PREDICT_NEXT in left_to_right.family.abilities:
+            guesses = right_guesses(left_to_right, bench.sources, bench.references)
+            tables["position_accuracy"] = accuracy_by_position(guesses)
         for title, table in tables.items():
             with open(scratch / f"{title}.csv", "w", encoding="utf-8", newline="") as file:
                 writer = csv.DictWriter(file, table[0])

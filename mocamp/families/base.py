@@ -30,6 +30,7 @@ class Ability(Enum):
     TRACE = auto()  # keep the history of its passes
     FOLLOW_REFERENCES = auto()  # decode at a reference's length, or score its words
     RERANK = auto()  # give the log-probability of each token of any text, through `token_log_probs`
+    PREDICT_NEXT = auto()  # name the likeliest token after each prefix of a text, through `next_tokens`
     LEND_WEIGHTS = auto()  # be the starting point of a model of another family
     WRITE_BOS = auto()  # write targets that open with <s>, as BART's do
     CHANGE_DEPTH = auto()  # start from a teacher with more or fewer layers
@@ -161,6 +162,10 @@ class Family(ABC):
 
     def token_log_probs(self, network: Any, source: Tensor, targets: Tensor) -> Tensor:
         """Score each token of some targets, if the family can `RERANK`. (B, S), (B, K, N) -> (B, K, N)."""
+        raise NotImplementedError
+
+    def next_tokens(self, network: Any, source: Tensor, target: Tensor) -> Tensor:
+        """Guess each target token from those before it, if the family can `PREDICT_NEXT`. (B, S), (B, N) -> (B, N)."""
         raise NotImplementedError
 
     def export_onnx(self, network: Any, decoding: Decoding) -> OnnxExport:

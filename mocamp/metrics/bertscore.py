@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mocamp.errors import InputError, first_line, import_extra
-from mocamp.metrics.base import Metric, MetricOptions
+from mocamp.metrics.base import MetricOptions, PerSourceMetric, Rows
 
 DEFAULT_MODELS = {"en": "FacebookAI/roberta-large", "zh": "google-bert/bert-base-chinese"}
 MULTILINGUAL_MODEL = "google-bert/bert-base-multilingual-cased"
@@ -27,7 +27,7 @@ LEADING_SPACE_MODELS = ("roberta", "gpt2")
 DEFAULT_POSITIONS = 512  # for a model with relative positions, such as T5
 
 
-class BertScore(Metric):
+class BertScore(PerSourceMetric):
     """Matches each token with the most similar one in the other text. A hypothesis takes its best reference."""
 
     name = "bertscore"
@@ -41,7 +41,7 @@ class BertScore(Metric):
         self.prefix = " " if encoder.config.model_type in LEADING_SPACE_MODELS else ""
 
     @torch.no_grad()
-    def _statistics(self, hypotheses: Sequence[str], references: Sequence[str]) -> list[list[float]]:
+    def _statistics(self, hypotheses: Sequence[str], references: Sequence[str]) -> Rows:
         """Give [1, F1] for each of K hypotheses of N tokens, against R references of S tokens."""
         vectors, is_token, is_word = self._embed([*hypotheses, *references])
         ours, theirs = slice(len(hypotheses)), slice(len(hypotheses), None)

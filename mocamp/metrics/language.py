@@ -7,6 +7,7 @@ from collections.abc import Sequence
 # Ranges of characters, for use inside a regular expression's brackets.
 HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
 KANA = "\u3040-\u30fa\u30fc-\u30ff\uff66-\uff9f"
+HANGUL = "\uac00-\ud7a3"
 SOUTHEAST_ASIAN = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Burmese and Khmer
 
 UNSPACED = ("ja", "th", "lo", "my", "km")  # like Chinese, these are written without spaces between words
@@ -17,6 +18,7 @@ _OTHER_NAMES = {
     "en": ("eng", "english"),
     "zh": ("zho", "chi", "cmn", "yue", "wuu", "lzh", "cn", "chinese", "mandarin", "cantonese"),
     "ja": ("jpn", "jp", "japanese"),
+    "ko": ("kor", "korean"),
     "th": ("tha", "thai"),
     "lo": ("lao",),
     "my": ("mya", "bur", "burmese"),
@@ -38,9 +40,14 @@ _COMMON_ENGLISH_WORD = re.compile(r"\b(?:the|and|of|to|with|that|for|his|she|the
 _SAMPLE_TEXTS, _SAMPLE_CHARACTERS = 2000, 2000
 
 
+def subtags_of(tag: str) -> list[str]:
+    """Split a tag such as `zh-CN` into its parts, in lower case. The first is the language."""
+    return re.split("[-_.@]", tag.strip().lower())
+
+
 def language_of_tag(tag: str) -> str:
     """Reduce a tag such as `EN`, `zh-CN`, `eng_Latn` or `ja_JP.UTF-8` to the code that the metrics go by."""
-    language, *subtags = re.split("[-_.@]", tag.strip().lower())
+    language, *subtags = subtags_of(tag)
     for subtag in subtags:
         if subtag in _SCRIPTS:
             return _SCRIPTS[subtag]
@@ -54,7 +61,7 @@ def language_of_tag(tag: str) -> str:
 def detect_language(texts: Sequence[str]) -> str:
     """Guess the language from a sample of the texts.
 
-    The answer is `zh`, `ja`, `th` for the other unspaced scripts, `en` for English or plain ASCII, or `OTHER`.
+    The answer is `zh`, `ja`, `ko`, `th` for the other unspaced scripts, `en` for English or plain ASCII, or `OTHER`.
     """
     stride = len(texts) // _SAMPLE_TEXTS + 1
     openings = (unicodedata.normalize("NFC", text)[:_SAMPLE_CHARACTERS] for text in texts[::stride])
@@ -63,8 +70,9 @@ def detect_language(texts: Sequence[str]) -> str:
     non_ascii = re.sub("[a-z]+", "", letters)
     if not non_ascii:
         return "en"
-    # Japanese comes first, because it is written partly in Han characters.
-    for language, script, least_share in (("ja", KANA, 0.1), ("zh", HAN, 0.2), ("th", SOUTHEAST_ASIAN, 0.2)):
+    # Japanese and Korean come first, because they may be written partly in Han characters.
+    scripts = (("ja", KANA, 0.1), ("ko", HANGUL, 0.2), ("zh", HAN, 0.2), ("th", SOUTHEAST_ASIAN, 0.2))
+    for language, script, least_share in scripts:
         if len(re.findall(f"[{script}]", non_ascii)) > least_share * len(letters):
             return language
     # English keeps a few accented names, so look for its commonest words too.

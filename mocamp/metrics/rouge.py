@@ -9,7 +9,7 @@ from itertools import chain, pairwise
 import regex
 
 from mocamp.errors import InputError
-from mocamp.metrics.base import ROUGE_KINDS, Metric
+from mocamp.metrics.base import ROUGE_KINDS, PerSourceMetric, Rows
 from mocamp.metrics.language import HAN, KANA, SOUTHEAST_ASIAN
 from mocamp.metrics.lcs import SubsequenceMatcher
 
@@ -104,7 +104,7 @@ def f_scores(hypothesis: Text, reference: Text) -> list[float]:
     ]
 
 
-class Rouge(Metric):
+class Rouge(PerSourceMetric):
     """`rouge` is the mean of ROUGE-1, -2 and -Lsum. Each kind takes its best reference."""
 
     name = "rouge"
@@ -112,7 +112,7 @@ class Rouge(Metric):
     def __init__(self, language: str) -> None:
         self.english = language == "en"
 
-    def _statistics(self, hypotheses: Sequence[str], references: Sequence[str]) -> list[list[float]]:
+    def _statistics(self, hypotheses: Sequence[str], references: Sequence[str]) -> Rows:
         """Give [1, the F1 of each kind] for each hypothesis."""
         prepared = [Text(text, self.english) for text in references]
         rows = []

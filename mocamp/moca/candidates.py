@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from mocamp.families.candidates import Candidates
+from mocamp.metrics.base import Comparison
 from mocamp.symbols import PAD
 
 
@@ -27,25 +28,38 @@ def no_candidates(target: Tensor) -> Ranked:
     return Ranked(candidates, empty.double(), empty.bool())
 
 
+def distinct_texts(candidates: Candidates, detokenize: Callable[[list[int]], str]) -> list[dict[str, int]]:
+    """Give each source's different texts, each with the index of the first candidate that has it."""
+    texts_by_source = []
+    for rows, scores in zip(candidates.tokens.tolist(), candidates.scores.tolist(), strict=True):
+        texts: dict[str, int] = {}
+        for index, (row, score) in enumerate(zip(rows, scores, strict=True)):
+            if isfinite(score):
+                texts.setdefault(detokenize(row), index)
+        texts_by_source.append(texts)
+    return texts_by_source
+
+
 def rank_candidates(
     candidates: Candidates,
     references: Sequence[str],
     detokenize: Callable[[list[int]], str],
-    judge: Callable[[Sequence[str], str], list[float]],
+    judge: Callable[[Sequence[Comparison]], list[list[float]]],
+    sources: Sequence[str] | None = None,
 ) -> Ranked:
-    """Sort each source's candidates by the judge's score of their text.
+    """Sort each source's candidates by the judge's score of their text. The judge is called once, on the whole batch.
 
     Candidates with the same text count once, as the first of them. Equal quality keeps the search's order.
     """
     count = candidates.scores.size(1)
+    texts_by_source = distinct_texts(candidates, detokenize)
+    batch = [
+        Comparison(list(texts), [reference], source)
+        for texts, reference, source in zip(texts_by_source, references, sources or [""] * len(references), strict=True)
+    ]
     orders, qualities, sizes = [], [], []
-    for rows, scores, reference in zip(candidates.tokens.tolist(), candidates.scores.tolist(), references, strict=True):
-        distinct: dict[str, int] = {}
-        for index, (row, score) in enumerate(zip(rows, scores, strict=True)):
-            if isfinite(score):
-                distinct.setdefault(detokenize(row), index)
-        values = judge(list(distinct), reference) if distinct else []
-        pairs = sorted(zip(values, distinct.values(), strict=True), key=lambda pair: -pair[0])
+    for texts, values in zip(texts_by_source, judge(batch), strict=True):
+        pairs = sorted(zip(values, texts.values(), strict=True), key=lambda pair: -pair[0])
         sizes.append(len(pairs))
         pairs += [(0.0, 0)] * (count - len(pairs))
         qualities.append([value for value, _ in pairs])

@@ -28,6 +28,19 @@ class Pairs(LanguagePairDataset):
             pairs.src, sizes[0], pairs.src_dict, pairs.tgt, sizes[1], pairs.tgt_dict, shuffle=pairs.shuffle
         )
         self.split, self.training = split, limits is None
+        self.rows_in_use = np.arange(len(self))
+
+    def keep_sample(self, size: int) -> None:
+        """Use at most `size` pairs, or all if it is 0. They are the same, in the same batches, in any run and rank."""
+        self.shuffle = False
+        if 0 < size < len(self):
+            # numpy promises that RandomState's draws never change, so a run can be resumed under another version.
+            self.rows_in_use = np.sort(np.random.RandomState(0).permutation(len(self))[:size])
+            logger.info(f"{self.split}: validating on {size:,} of {len(self):,} pairs; see --valid-sample-size")
+
+    def ordered_indices(self) -> np.ndarray:
+        indices = super().ordered_indices()
+        return indices if len(self.rows_in_use) == len(self) else indices[np.isin(indices, self.rows_in_use)]
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         item = super().__getitem__(index)

@@ -42,6 +42,7 @@ FLAGS_BY_SETTING = {
 MEASURING_FLAGS = (
     *("best_checkpoint_metric", "valid_subset", "eval_bleu_args", "eval_tokenized_bleu", "eval_bleu_detok"),
     *("eval_bleu_remove_bpe", "moca_bertscore_model", "moca_bertscore_layer"),
+    *("valid_sample_size", "eval_bleu_tokenizer", "eval_comet_model"),
 )
 SCHEDULE = {
     "lr": [2e-5],
@@ -55,7 +56,7 @@ SCHEDULE = {
 
 @dataclass
 class MocaConfig(TextConfig):
-    moca_metric: str = option("rouge", "rank by bleu (the default for translation), rouge, chrf, bertscore or module:f")
+    moca_metric: str = option("rouge", "bleu (the default for translation), rouge, chrf, bertscore, comet or module:f")
     moca_bertscore_model: Optional[str] = option(None, "the encoder for bertscore (default: by language)")
     moca_bertscore_layer: Optional[int] = option(None, "its layer (default: the tuned one, for known models)")
     moca_momentum: float = option(0.99, "m: 1 keeps the generator fixed, and 0 makes it the trained model")

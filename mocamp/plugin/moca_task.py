@@ -1,6 +1,5 @@
 """`--task moca`: fine-tune a model of any family to rank its shadow's candidates."""
 
-import sys
 from argparse import Namespace
 from contextlib import nullcontext
 from dataclasses import replace
@@ -28,6 +27,7 @@ from mocamp.plugin.model import FairseqModel, unwrap
 from mocamp.plugin.safeguard import Safeguard, Starter, enter_start
 from mocamp.plugin.start import checkpoint_to_load, read_once, resumes_own_run
 from mocamp.plugin.task import TextTask
+from mocamp.plugin.validation_flags import check_user_named
 
 UNCHOSEN = "the score of --moca-metric"  # the default of --best-checkpoint-metric
 
@@ -35,7 +35,6 @@ UNCHOSEN = "the score of --moca-metric"  # the default of --best-checkpoint-metr
 @register_task("moca", dataclass=MocaConfig)
 class MocaTask(TextTask):
     name = "moca"
-    from_checkpoint = True  # whether a checkpoint, and not the command line, may have supplied the settings
     shadow: Shadow | None = None
     safeguard: Safeguard | None = None
     awaiting_score = False  # of a validation's first subset, which is the one that counts
@@ -61,18 +60,13 @@ class MocaTask(TextTask):
 
     def metric_names(self) -> list[str]:
         name = self.cfg.moca_metric
-        if self.from_checkpoint and name not in METRICS and not any(word.endswith(name) for word in sys.argv):
-            raise InputError(f"the checkpoint asks to import {name}; if you trust it, add --moca-metric {name}")
+        if self.from_checkpoint and name not in METRICS:
+            check_user_named("--moca-metric", name)
         return list(dict.fromkeys([name, *super().metric_names()]))
 
     def metric_options(self) -> MetricOptions:
-        model, layer, device = self.cfg.moca_bertscore_model, self.cfg.moca_bertscore_layer, str(self.model.device)
-        return replace(super().metric_options(), bertscore_model=model, bertscore_layer=layer, device=device)
-
-    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
-        self.from_checkpoint = from_checkpoint
-        self.model = super().build_model(cfg, from_checkpoint)
-        return self.model
+        model, layer = self.cfg.moca_bertscore_model, self.cfg.moca_bertscore_layer
+        return replace(super().metric_options(), bertscore_model=model, bertscore_layer=layer)
 
     def prepare_for_training(self, model: FairseqModel, args: Namespace) -> None:
         """Draw nothing, since the weights always come from a checkpoint."""
@@ -93,7 +87,9 @@ class MocaTask(TextTask):
         with torch.autocast("cuda", dtype) if source.is_cuda and dtype != torch.float32 else nullcontext():
             found = Ensemble([self.shadow.network]).search(source, self.decoding, request)
         text, metric = self.validator.text, self.validator.metrics(self.validator.first_split)[0]
-        return rank_candidates(found, [text(ids) for ids in target.tolist()], text, metric.judge)
+        references = [text(ids) for ids in target.tolist()]
+        sources = [text(ids, "source") for ids in source.tolist()] if self.validator.reads_sources else None
+        return rank_candidates(found, references, text, metric.judge, sources)
 
     # The run's life
 
@@ -115,8 +111,8 @@ class MocaTask(TextTask):
         """Take up a run's scores. Its `checkpoint_best.pt` may be newer than the checkpoint that is resumed."""
         if saved.get("validation") not in (None, self.validator.signature()):
             raise InputError(
-                f"{self.cfg.save_dir} was validated on other references or with other decoding settings, and its "
-                "scores would not compare; restore those, or choose another --save-dir"
+                f"{self.cfg.save_dir} was validated on other references, with other decoding settings or with another "
+                "BLEU tokenizer, and its scores would not compare; restore those, or choose another --save-dir"
             )
         best = saved["start"]  # if that file is gone, anything better than the start takes its place
         if self.best_path.exists():

@@ -1,7 +1,9 @@
-"""Defaults that make fairseq's own data parallelism work as it is usually launched."""
+"""Defaults that make fairseq's own data parallelism work as it is usually launched, and work shared by its ranks."""
 
 import os
 from argparse import Namespace
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -40,6 +42,25 @@ def rank_defaults(args: Namespace) -> dict[str, Any]:
             device_id=int(os.environ["LOCAL_RANK"]),
         )
     return chosen
+
+
+def own_share(batches: Sequence[Any]) -> Sequence[Any]:
+    """Take this rank's part of some batches that every rank has."""
+    if not torch.distributed.is_initialized():
+        return batches
+    return batches[torch.distributed.get_rank() :: torch.distributed.get_world_size()]
+
+
+def summed_over_ranks(sums: Mapping[str, float]) -> Mapping[str, float]:
+    """Add up the ranks' figures. Every rank must call this, and each gets the same totals."""
+    if not torch.distributed.is_initialized():
+        return sums
+    gathered: list[Any] = [None] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(gathered, sums)
+    totals = Counter[str]()
+    for part in gathered:
+        totals.update(part)
+    return totals
 
 
 def hide_gpus() -> None:

@@ -20,6 +20,7 @@ from mocamp.formats.checkpoint import FINGERPRINTS, flatten
 from mocamp.formats.folder import Folder
 from mocamp.formats.trained import stored_decoding
 from mocamp.metrics import MetricOptions
+from mocamp.metrics.moses import MOSES_TOKENIZERS
 from mocamp.plugin import patches
 from mocamp.plugin.adam import take_step
 from mocamp.plugin.allocator import keep_freed_memory
@@ -28,12 +29,8 @@ from mocamp.plugin.criterion import LikelihoodCriterion, Logs, SmoothingConfig, 
 from mocamp.plugin.data import as_corpus, open_folder
 from mocamp.plugin.dataset import Pairs
 from mocamp.plugin.errors import one_line_errors
-from mocamp.plugin.flags import option
-from mocamp.plugin.generation import (
-    DecodingConfig,
-    Generator,
-    read_validation_options,
-)
+from mocamp.plugin.flags import is_training, option
+from mocamp.plugin.generation import Generator, read_validation_options
 from mocamp.plugin.interactive import Detokenizer, source_tokens
 from mocamp.plugin.model import FairseqModel, model_class, tie_embeddings_by_default, unwrap
 from mocamp.plugin.start import (
@@ -42,17 +39,19 @@ from mocamp.plugin.start import (
 )
 from mocamp.plugin.usage import TASKS
 from mocamp.plugin.validation import Validator, metric_for
+from mocamp.plugin.validation_flags import (
+    ValidationConfig,
+    check_user_named,
+    check_validation_flags,
+    validation_defaults,
+)
 
 
 @dataclass
-class TextConfig(DecodingConfig):
+class TextConfig(ValidationConfig):
     folder_tokenizer: bool = option(False, "read raw text (fairseq-interactive's default without --bpe or --tokenizer)")
 
     post_process: Optional[str] = II("common_eval.post_process")
-    best_checkpoint_metric: str = II("checkpoint.best_checkpoint_metric")
-    valid_subset: str = II("dataset.valid_subset")
-    max_tokens_valid: Optional[int] = II("dataset.max_tokens_valid")
-    batch_size_valid: Optional[int] = II("dataset.batch_size_valid")
 
 
 class TextTask(CommandLineTask):
@@ -62,6 +61,20 @@ class TextTask(CommandLineTask):
     limits: Any = None  # the most tokens that all the models take in a source and in a target
     ensemble: Ensemble | None = None  # the model, ready to validate; an update puts it out of date
     has_begun = False  # to train
+    model: FairseqModel  # the one built last
+    from_checkpoint = True  # whether a checkpoint, and not the command line, may have supplied the settings
+
+    @classmethod
+    def flag_defaults(cls, args: Namespace) -> dict[str, Any]:
+        chosen = super().flag_defaults(args)
+        if is_training(args):
+            chosen.update(validation_defaults(args, args.max_tokens or chosen.get("max_tokens")))
+        return chosen
+
+    @classmethod
+    def check_training(cls, args: Namespace, family: Family) -> None:
+        check_validation_flags(args)
+        super().check_training(args, family)
 
     # Data and models
 
@@ -81,7 +94,8 @@ class TextTask(CommandLineTask):
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> FairseqModel:
         # fairseq looks for `from_checkpoint` in this signature, and a decorator would hide it.
         with one_line_errors():
-            return self._build_model(cfg, from_checkpoint)
+            self.model, self.from_checkpoint = self._build_model(cfg, from_checkpoint), from_checkpoint
+        return self.model
 
     def _build_model(self, cfg: Any, from_checkpoint: bool) -> FairseqModel:
         if not from_checkpoint and not isinstance(cfg, Namespace):  # no flag has had its default or its check
@@ -134,6 +148,8 @@ class TextTask(CommandLineTask):
             raise InputError(f"{self.cfg.data} has no split named {split}; prepare it, or choose another") from None
         training = split == self.cfg.train_subset and "task_cfg" not in kwargs  # only decoding passes task_cfg
         self.datasets[split] = Pairs(self.datasets[split], split, None if training else self.limits)
+        if not training and not self.from_checkpoint:  # fairseq-validate and fairseq-generate take every pair
+            self.datasets[split].keep_sample(self.cfg.valid_sample_size)
 
     def build_dataset_for_inference(self, src_tokens: Any, src_lengths: Any, constraints: Any = None) -> Pairs:
         return Pairs(super().build_dataset_for_inference(src_tokens, src_lengths), "input", self.limits)
@@ -164,6 +180,7 @@ class TextTask(CommandLineTask):
             self.family.learn_from(unwrap(model), as_corpus(self.dataset(self.cfg.train_subset), self.folder))
         if not self.has_begun:
             self.has_begun = True
+            self.validator.prepare()
             self.begin_training(unwrap(model))
             forget_checkpoints()
 
@@ -197,7 +214,15 @@ class TextTask(CommandLineTask):
         return list(dict.fromkeys(names))
 
     def metric_options(self) -> MetricOptions:
-        return MetricOptions(tokenize="none" if self.cfg.eval_tokenized_bleu else None)
+        tokenize = "none" if self.cfg.eval_tokenized_bleu else self.cfg.eval_bleu_tokenizer
+        if self.from_checkpoint and self.cfg.eval_comet_model and "comet" in self.metric_names():
+            check_user_named("--eval-comet-model", self.cfg.eval_comet_model)
+        return MetricOptions(
+            language=self.folder.target_lang if tokenize in MOSES_TOKENIZERS else None,
+            tokenize=tokenize,
+            comet_model=self.cfg.eval_comet_model,
+            device=str(self.model.device),
+        )
 
     @cached_property
     def validator(self) -> Validator:
@@ -207,8 +232,6 @@ class TextTask(CommandLineTask):
 
     @one_line_errors()
     def begin_valid_epoch(self, epoch: int, model: Any) -> None:
-        for split in self.cfg.valid_subset.split(",") if self.metric_names() else ():
-            self.validator.references(split)  # now, since a lazy dataset shares its file with the loader's workers
         if self.family.validated_settings:
             self.validator.choose_settings(unwrap(model))
 

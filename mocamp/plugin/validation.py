@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, Literal
 
 from fairseq import utils
 from fairseq.data import data_utils, encoders
@@ -20,13 +20,16 @@ from mocamp.families.ensemble import Ensemble
 from mocamp.families.registry import family_of
 from mocamp.formats.folder import SETTINGS_FILE, Folder
 from mocamp.formats.text import one_line, read_texts
-from mocamp.metrics import METRICS, Metric, MetricOptions, build_metric
-from mocamp.metrics.base import ROUGE_KINDS
+from mocamp.metrics import METRICS, Metric, MetricOptions, build_metric, reads_source
+from mocamp.metrics.base import ROUGE_KINDS, Comparison
 from mocamp.nn.transformer import Transformer
 from mocamp.plugin.criterion import Logs, total
+from mocamp.plugin.ranks import own_share, summed_over_ranks
 from mocamp.symbols import is_word
 
 logger = logging.getLogger(__name__)
+
+Side = Literal["source", "target"]
 
 
 def metric_for(score: str) -> str | None:
@@ -61,7 +64,8 @@ class Validator:
         self.decoding, self.names, self.options = decoding, names, options
         detok_arguments = json.loads(cfg.eval_bleu_detok_args)
         self.detokenizer = encoders.build_tokenizer(Namespace(tokenizer=cfg.eval_bleu_detok, **detok_arguments))
-        self._references: dict[str, list[str]] = {}
+        self.reads_sources = any(map(reads_source, names))
+        self._texts: dict[tuple[str, Side], dict[int, str]] = {}
         self._metrics: list[Metric] = []
 
     @property
@@ -69,9 +73,9 @@ class Validator:
         """Name the split whose score counts."""
         return str(self.cfg.valid_subset.split(",")[0])
 
-    def text(self, ids: Sequence[int]) -> str:
-        """Turn a target's ids into the text that is scored."""
-        tokenizer = self.folder.target
+    def text(self, ids: Sequence[int], side: Side = "target") -> str:
+        """Turn ids into the text that a metric reads."""
+        tokenizer = self.folder.source if side == "source" else self.folder.target
         if self.cfg.eval_bleu_remove_bpe and tokenizer.file is None:
             pieces = " ".join(tokenizer.symbols[index] for index in ids if is_word(index))
             text = data_utils.post_process(pieces, self.cfg.eval_bleu_remove_bpe)
@@ -79,16 +83,37 @@ class Validator:
             text = tokenizer.decode(ids)
         return str(self.detokenizer.decode(text))
 
+    def texts(self, split: str, side: Side) -> dict[int, str]:
+        """Give one side of the pairs that are validated, by their ids."""
+        if (split, side) not in self._texts:
+            self._texts[split, side] = self._read_texts(split, side)
+        return self._texts[split, side]
+
+    def _read_texts(self, split: str, side: Side) -> dict[int, str]:
+        """Read the untouched text if the folder has it, and otherwise detokenize the ids."""
+        pairs, raw = self.datasets[split], self.folder.raw(split)
+        is_ours = raw.exists() and (self.folder.path / SETTINGS_FILE).exists()
+        opposite = "target" if side == "source" else "source"
+        untouched = list(read_texts(raw, opposite if self.folder.reversed else side)) if is_ours else []
+        if len(untouched) == len(pairs):
+            return {index: untouched[index] for index in pairs.rows_in_use.tolist()}
+        rows = pairs.src if side == "source" else pairs.tgt
+        return {index: self.text(rows[index].tolist(), side) for index in pairs.rows_in_use.tolist()}
+
     def references(self, split: str) -> list[str]:
-        """Give the untouched text if the folder has it, and otherwise the targets, detokenized."""
-        if split not in self._references:
-            targets, raw = self.datasets[split].tgt, self.folder.raw(split)
-            is_ours = raw.exists() and (self.folder.path / SETTINGS_FILE).exists()
-            texts = list(read_texts(raw, "source" if self.folder.reversed else "target")) if is_ours else []
-            if len(texts) != len(targets):
-                texts = [self.text(targets[index].tolist()) for index in range(len(targets))]
-            self._references[split] = texts
-        return self._references[split]
+        return list(self.texts(split, "target").values())
+
+    def prepare(self) -> None:
+        """Read the texts and build the metrics, so that one that cannot work stops a run before it trains.
+
+        Call it outside a validation, since a lazy dataset shares its file with the loader's workers.
+        """
+        for split in self.cfg.valid_subset.split(","):
+            if self.names and split in self.datasets:
+                self.metrics(split)
+                self.texts(split, "target")
+                if self.reads_sources:
+                    self.texts(split, "source")
 
     def metrics(self, split: str) -> list[Metric]:
         """Build the metrics. The first split that is asked for decides their language."""
@@ -97,9 +122,14 @@ class Validator:
         return self._metrics
 
     def signature(self) -> str:
-        """Hash the references and the decoding settings that the first split's score depends on."""
+        """Hash the references, decoding settings and optional tools that the first split's score depends on."""
         changed = {name: value for name, value in asdict(self.decoding).items() if value != SETTINGS[name].default}
-        return hashlib.sha256(json.dumps([self.references(self.first_split), changed]).encode()).hexdigest()
+        tools = [metric.optional_tool for metric in self.metrics(self.first_split) if metric.optional_tool]
+        return hashlib.sha256(json.dumps([self.references(self.first_split), changed, *tools]).encode()).hexdigest()
+
+    def _comparison(self, split: str, index: int, output: str) -> Comparison:
+        source = self.texts(split, "source")[index] if self.reads_sources else ""
+        return Comparison([output], [self.texts(split, "target")[index]], source)
 
     def statistics(self, ensemble: Ensemble, sample: Mapping[str, Any], decoding: Decoding) -> dict[str, float]:
         """Sum a batch's statistics, under keys that fairseq adds up across workers and does not print."""
@@ -107,26 +137,28 @@ class Validator:
         outputs = ensemble.search(source, decoding).tokens[:, 0].tolist()
         has_text = is_word(source).any(1).tolist()  # an empty source gets an empty output
         texts = [one_line(self.text(ids if wanted else [])) for ids, wanted in zip(outputs, has_text, strict=True)]
-        references = [self.references(split)[index] for index in sample["id"].tolist()]
+        batch = [self._comparison(split, index, text) for index, text in zip(sample["id"].tolist(), texts, strict=True)]
         if self.cfg.eval_bleu_print_samples:
             logger.info(f"example hypothesis: {texts[0]}")
-            logger.info(f"example reference: {references[0]}")
+            logger.info(f"example reference: {batch[0].references[0]}")
         sums = {}
         for metric in self.metrics(split):
-            rows = [metric.statistics([text], [other])[0] for text, other in zip(texts, references, strict=True)]
+            rows = [row for (row,) in metric.statistics(batch)]
             sums.update(
                 {f"_{metric.name}_{index}": sum(column) for index, column in enumerate(zip(*rows, strict=True))}
             )
         return sums
 
     def measure(self, network: Transformer, decoding: Decoding | None = None) -> float:
-        """Score a network on the first split, in validation's own batches. Every worker decodes all of it."""
+        """Score a network on the first split. The ranks share validation's batches, so each must call this."""
         pairs, ensemble, sums = self.datasets[self.first_split], Ensemble([network]), Counter[str]()
-        for batch in pairs.batch_by_size(pairs.ordered_indices(), self.cfg.max_tokens_valid, self.cfg.batch_size_valid):
+        first_metric = self.metrics(self.first_split)[0]
+        batches = pairs.batch_by_size(pairs.ordered_indices(), self.cfg.max_tokens_valid, self.cfg.batch_size_valid)
+        for batch in own_share(batches):
             sample = utils.apply_to_sample(lambda x: x.to(network.device), pairs.collater([pairs[i] for i in batch]))
             sums.update(self.statistics(ensemble, sample, decoding or self.decoding))
-        scores = self.scores(sums)
-        return scores.get(self.cfg.best_checkpoint_metric, scores[self._metrics[0].name])
+        scores = self.scores(summed_over_ranks(sums))
+        return scores.get(self.cfg.best_checkpoint_metric, scores[first_metric.name])
 
     def choose_settings(self, network: Transformer) -> None:
         """Choose the decoding settings that the family leaves to validation, and store them in the network."""

@@ -165,7 +165,7 @@ def test_sweep(raw, cmlm_model, teacher_model, tmp_path):
         "sweep", cmlm_model, *files, tmp_path / "a", "--passes 1 4 --lengths 1 3 --beams 2 --against", teacher_model
     )
     tables = {path.stem: list(csv.DictReader(read_lines(path))) for path in (tmp_path / "a").glob("*.csv")}
-    assert len(tables) == 4 and all((tmp_path / f"a/{name}.png").read_bytes()[1:4] == b"PNG" for name in tables)
+    assert len(tables) == 5 and all((tmp_path / f"a/{name}.png").read_bytes()[1:4] == b"PNG" for name in tables)
     hypotheses = mocamp("generate", cmlm_model, "--passes 4 --lengths 3 --input", raw / "test.en").out
     bleu = json.loads(mocamp("score --json --ref", raw / "test.xx", stdin=hypotheses).out)["bleu"]
     assert float(tables["quality_speed"][3]["bleu"]) == round(bleu, 2) and tables["quality_speed"][4]["beam"] == "2"

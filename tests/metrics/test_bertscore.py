@@ -3,6 +3,7 @@ import torch
 
 from mocamp.errors import InputError
 from mocamp.metrics import MetricOptions, build_metric
+from tests.metrics.one_source import judge
 
 transformers = pytest.importorskip("transformers")
 
@@ -47,8 +48,8 @@ def test_bertscore_matches_its_definition(tmp_path, bart_source, kind, prefix, l
     reference = "the dog sees a cat"
     hypotheses = [reference, "a bird", "the old fox helps the small goat", "a cat sees the bird " * POSITIONS]
     expected = [f1(text, reference) for text in hypotheses]
-    assert metric.judge([*hypotheses, "", " "], reference) == pytest.approx([*expected, 0, 0], abs=1e-3)
-    assert metric.judge(["a cafe\u0301"], "a caf\u00e9") == pytest.approx([100], abs=1e-3)
+    assert judge(metric, [*hypotheses, "", " "], reference) == pytest.approx([*expected, 0, 0], abs=1e-3)
+    assert judge(metric, ["a cafe\u0301"], "a caf\u00e9") == pytest.approx([100], abs=1e-3)
 
 
 @pytest.mark.parametrize(("layer", "message"), [(None, "no BERTScore layer"), (0, "from 1 to 3"), (4, "from 1 to 3")])

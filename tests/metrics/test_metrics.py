@@ -15,6 +15,7 @@ from mocamp.metrics.bootstrap import paired_bootstrap
 from mocamp.metrics.language import detect_language
 from mocamp.metrics.rouge import MAX_WORDS, split_sentences
 from tests.helpers import write_lines
+from tests.metrics.one_source import judge, statistics
 from tests.runner import mocamp
 
 STOCK_ROUGE = RougeScorer(ROUGE_KINDS, use_stemmer=True)
@@ -35,14 +36,14 @@ def test_english_rouge_is_rouge_scores():
     draws, metric = random.Random(0), build_metric("rouge", [], MetricOptions(language="en"))
     for _ in range(200):
         hypothesis, references = random_text(draws), [random_text(draws) for _ in range(draws.randint(1, 3))]
-        assert metric.statistics([hypothesis], references)[0][1:] == pytest.approx(stock_rouge(hypothesis, references))
+        assert statistics(metric, [hypothesis], references)[0][1:] == pytest.approx(stock_rouge(hypothesis, references))
 
 
 def test_lsum_chooses_among_equal_subsequences_as_rouge_score_does():
     draws, metric = random.Random(0), build_metric("rouge", [], MetricOptions(language="en"))
     for _ in range(300):
         hypothesis, reference = (" ".join(draws.choices(words, k=draws.randint(1, 25))) for words in ("abx\n", "aby\n"))
-        (row,) = metric.statistics([hypothesis], [reference])
+        (row,) = statistics(metric, [hypothesis], [reference])
         assert row[1:] == pytest.approx(stock_rouge(hypothesis, [reference]))
 
 
@@ -51,7 +52,7 @@ def test_sentence_bleu_and_chrf_are_sacrebleus():
     for name, stock in (("bleu", sacrebleu.sentence_bleu), ("chrf", sacrebleu.sentence_chrf)):
         reference, *hypotheses = ["the cat runs", *(random_text(draws) for _ in range(30))]
         expected = [stock(text, [reference]).score for text in hypotheses]
-        assert build_metric(name, [reference]).judge(hypotheses, reference) == expected
+        assert judge(build_metric(name, [reference]), hypotheses, reference) == expected
 
 
 @pytest.mark.parametrize("name", ["rouge", "bleu", "chrf"])
@@ -68,7 +69,7 @@ def test_sentence_bleu_and_chrf_are_sacrebleus():
 )
 def test_every_script_ranks(name, language, reference, near, far):
     assert detect_language([reference]) == language
-    same, close, distant = build_metric(name, [reference]).judge([reference, near, far], reference)
+    same, close, distant = judge(build_metric(name, [reference]), [reference, near, far], reference)
     assert same == pytest.approx(100) and same > close > distant
 
 
@@ -85,7 +86,8 @@ def test_english_with_an_accented_name_is_english():
         ("de de-CH deu_Latn enm zh-Latn-pinyin ms-MY", "13a", "no"),
     ],
 )
-def test_a_language_tag_acts_as_its_language(tags, tokenizer, stemmer):
+def test_a_language_tag_acts_as_its_language(tags, tokenizer, stemmer, monkeypatch):
+    monkeypatch.setattr("mocamp.metrics.sacre.is_installed", lambda name: False)
     for tag in tags.split():
         options = MetricOptions(language=tag)
         assert f"|tok:{tokenizer}|" in build_metric("bleu", [], options).signature(1), tag
@@ -97,11 +99,11 @@ def test_a_language_tag_acts_as_its_language(tags, tokenizer, stemmer):
 def test_canonically_equal_texts_score_alike_and_the_signature_says_so(name, text):
     decomposed = unicodedata.normalize("NFD", text)
     plain = build_metric(name, [text])
-    perfect = plain.judge([text], text)
+    perfect = judge(plain, [text], text)
     assert "norm" not in plain.signature(1)
     for hypothesis, reference in ((decomposed, text), (text, decomposed)):
         metric = build_metric(name, [reference])
-        assert metric.judge([hypothesis], reference) == perfect
+        assert judge(metric, [hypothesis], reference) == perfect
         assert metric.signature(1) == plain.signature(1) + "|norm:nfc"
 
 
@@ -109,10 +111,10 @@ def test_rouge_scores_a_long_document_and_refuses_a_longer_one():
     sentences = [f"a{index} b{index} c{index} d{index}." for index in range(2500)]
     reference, backwards = " ".join(sentences), " ".join(reversed(sentences))
     metric = build_metric("rouge", [], MetricOptions(language="de"))
-    assert metric.statistics([backwards], [reference]) == [pytest.approx([1, 100, 100 * 7500 / 9999, 0.04, 100])]
-    assert metric.judge(["word " * MAX_WORDS], "other") == [0]
+    assert statistics(metric, [backwards], [reference]) == [pytest.approx([1, 100, 100 * 7500 / 9999, 0.04, 100])]
+    assert judge(metric, ["word " * MAX_WORDS], "other") == [0]
     with pytest.raises(InputError, match=r"up to 50,000 words.* has 50,001"):
-        metric.judge(["word " * (MAX_WORDS + 1)], "other")
+        judge(metric, ["word " * (MAX_WORDS + 1)], "other")
 
 
 def test_sentences():
@@ -144,7 +146,7 @@ def test_p_values_are_sacrebleus(name, stock):
 
     metric = build_metric(name, references)
     baseline, system = (
-        [metric.statistics([text], [reference])[0] for text, reference in zip(texts, references, strict=True)]
+        [statistics(metric, [text], [reference])[0] for text, reference in zip(texts, references, strict=True)]
         for texts in systems.values()
     )
     assert 0.01 < expected.p_value < 0.5
@@ -159,7 +161,7 @@ def test_a_users_metric_must_exist_and_be_finite():
     with pytest.raises(InputError, match="cannot import"):
         build_metric("no_such_module:f", [])
     with pytest.raises(InputError, match="finite"):
-        build_metric(f"{__name__}:unscorable", []).judge(["a"], "a")
+        judge(build_metric(f"{__name__}:unscorable", []), ["a"], "a")
 
 
 def test_score_equals_the_stock_tools_on_real_summaries(corpora, tmp_path):

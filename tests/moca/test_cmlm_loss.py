@@ -15,7 +15,7 @@ from mocamp.moca.loss import Objective, moca_losses
 from mocamp.symbols import EOS
 from tests.families.cmlm import oracle
 from tests.helpers import assert_same_gradients, batch, random_network, random_rows, training_batch
-from tests.moca.test_loss import judge, text
+from tests.moca.test_loss import judge, overlap, text
 
 OBJECTIVE = Objective(margin=0.2, length_exponent=1, likelihood_weight=0.5)
 
@@ -46,7 +46,7 @@ def test_loss_and_gradients_match_the_oracle(seed):
             if math.isfinite(found.scores[b, k]):
                 size = found.tokens[b, k].tolist().index(EOS)
                 passes = (part[b, k, :, :size].tolist() for part in (found.history, found.predicted))
-                quality = judge([text(found.tokens[b, k].tolist())], text(reference))[0]
+                quality = overlap(text(found.tokens[b, k].tolist()), text(reference))
                 pairs.append((quality, literal_score(literal, source, *passes)))
         pairs.sort(key=lambda pair: -pair[0])
         for j, (quality, score) in enumerate(pairs):

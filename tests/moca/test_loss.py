@@ -16,9 +16,13 @@ def text(ids):
     return " ".join(str(index) for index in ids if index > EOS)
 
 
-def judge(hypotheses, reference):
+def overlap(hypothesis, reference):
     """Coarse, so that ties are common."""
-    return [float(len(set(one.split()) & set(reference.split())) - len(one.split()) // 3) for one in hypotheses]
+    return float(len(set(hypothesis.split()) & set(reference.split())) - len(hypothesis.split()) // 3)
+
+
+def judge(comparisons):
+    return [[overlap(hypothesis, *one.references) for hypothesis in one.hypotheses] for one in comparisons]
 
 
 def as_candidates(groups):
@@ -40,7 +44,7 @@ def literal_loss(stock, source, reference, candidates, objective, smoothing):
         return sum(weights[t] * table[t, target[t]] for t in range(n)) / n**objective.length_exponent
 
     def quality(target):
-        return judge([text(target)], text(reference))[0]
+        return overlap(text(target), text(reference))
 
     ordered = sorted(dict.fromkeys(map(tuple, candidates)), key=lambda target: -quality(target))
     scores = [score(target) for target in ordered]

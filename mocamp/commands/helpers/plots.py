@@ -34,6 +34,8 @@ def draw(title: str, table: list[Row], metric: str, path: Path) -> None:
         axes.margins(0.1)
     elif title == "target_length":
         lines("up_to_tokens", metric, lambda row: "autoregressive" if row["beam"] else f"T = {row['passes']}")
+    elif title == "position_accuracy":
+        lines("from_position", "accuracy_percent", lambda row: "autoregressive")
     elif title == "repetition":
         lines("passes", "repeated_tokens_percent", lambda row: "widest length beam")
     else:

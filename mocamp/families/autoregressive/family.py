@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mocamp.decoding import Decoding
-from mocamp.families.autoregressive.scoring import token_log_probs
+from mocamp.families.autoregressive.scoring import next_tokens, token_log_probs
 from mocamp.families.autoregressive.search import beam_search
 from mocamp.families.base import BITS, Ability, Batch, Family, Likelihood, Mean, Scored
 from mocamp.families.candidates import Candidates, Request
@@ -31,7 +31,7 @@ class AutoregressiveFamily(Family):
     )
     width_setting = "beam"
     logged = ("nll_loss",)
-    abilities = frozenset({Ability.RERANK, Ability.LEND_WEIGHTS, Ability.WRITE_BOS})
+    abilities = frozenset({Ability.RERANK, Ability.PREDICT_NEXT, Ability.LEND_WEIGHTS, Ability.WRITE_BOS})
     score_settings = ("length_exponent", "position_weights")
 
     def has_architecture(self, arch: str) -> bool:
@@ -68,3 +68,6 @@ class AutoregressiveFamily(Family):
 
     def token_log_probs(self, network: Transformer, source: Tensor, targets: Tensor) -> Tensor:
         return token_log_probs(network, source, targets)[0]
+
+    def next_tokens(self, network: Transformer, source: Tensor, target: Tensor) -> Tensor:
+        return next_tokens(network, source, target)

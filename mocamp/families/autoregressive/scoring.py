@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mocamp.nn.grid import Grid
-from mocamp.nn.output import word_log_probs
+from mocamp.nn.output import chunk_rows, word_log_probs
 from mocamp.nn.transformer import Transformer
 from mocamp.symbols import PAD
 
@@ -44,6 +44,20 @@ def prefix_tree(targets: Tensor, start_token: int) -> PrefixTree:
     )
 
 
+def prefix_states(network: Transformer, source: Tensor, tree: PrefixTree) -> Tensor:
+    """Run the decoder on each of a tree's prefixes. -> (M, D)."""
+    decoder = network.decoder
+    return decoder(decoder.embed_tokens(tree.tokens), tree.positions, tree.grid, source=network.encode(source))
+
+
+def next_tokens(network: Transformer, source: Tensor, target: Tensor) -> Tensor:
+    """Find the likeliest token at each position, given the target's tokens before it. (B, S), (B, N) -> (B, N)."""
+    tree, output_layer = prefix_tree(target[:, None], network.config.start_token), network.decoder.output_projection
+    chunks = prefix_states(network, source, tree).split(chunk_rows(len(output_layer.weight), source.device))
+    likeliest = torch.cat([output_layer(chunk).argmax(1) for chunk in chunks])
+    return target.masked_scatter(target != PAD, likeliest)  # with one target a source, the nodes are in its order
+
+
 def token_log_probs(network: Transformer, source: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """Compute log p(y_t | y_<t, X), and the mean over the vocabulary there. (B, S), (B, K, N) -> (B, K, N) twice.
 
@@ -51,7 +65,7 @@ def token_log_probs(network: Transformer, source: Tensor, targets: Tensor) -> tu
     """
     tree = prefix_tree(targets, network.config.start_token)
     decoder, real = network.decoder, targets != PAD
-    states = decoder(decoder.embed_tokens(tree.tokens), tree.positions, tree.grid, source=network.encode(source))
+    states = prefix_states(network, source, tree)
     picked, mean = word_log_probs(states, decoder.output_projection.weight, tree.nodes[real], targets[real])
     zeros = picked.new_zeros(targets.shape)
     return zeros.masked_scatter(real, picked), zeros.masked_scatter(real, mean)

@@ -15,6 +15,7 @@ from statistics import mean
 from mocamp.errors import InputError
 from mocamp.formats.text import read_pairs
 from mocamp.metrics import build_metric
+from mocamp.metrics.base import Comparison
 
 VOCABULARY = 32_000
 FIRST_WORD = 4  # the ids below are special. The first word's id less this is the dictated length
@@ -58,7 +59,8 @@ class Workload:
         if self.references is None or len(outputs) < len(self):
             return None
         metric = build_metric(metric_name, self.references)
-        rows = [metric.statistics([text], [self.references[index]])[0] for index, text in outputs.items()]
+        batch = [Comparison([text], [self.references[index]]) for index, text in outputs.items()]
+        rows = [row for (row,) in metric.statistics(batch)]
         return metric.summary([sum(column) for column in zip(*rows, strict=True)])[metric_name]
 
 
