@@ -7,18 +7,23 @@ from typing import Any
 
 from mocamp.errors import InputError
 from mocamp.settings import check_values, declared, flag, setting
+from mocamp.symbols import BOS
 
 UNSET = -1  # what fairseq's integer flags hold in place of None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Decoding:
-    """How to search. Each family reads some of these. Lengths count tokens without the end-of-sentence."""
+    """How to search. Each family reads some of these. Lengths count tokens without the end-of-sentence.
+
+    At the length limit, fairseq adds an end-of-sentence and scores it. Transformers either forces one, which is then
+    free, or cuts the output without one.
+    """
 
     # fmt: off
     passes: int = setting(10, "the passes of a parallel model", within=(1, 1024), fairseq="iter_decode_max_iter")
     lengths: int = setting(5, "the lengths that a CMLM tries", within=(1, 128), fairseq="iter_decode_with_beam")
-    fast: bool = setting(False, "trade a little exactness for speed in a parallel model", fairseq="cmlm_fast")
+    fast: bool = setting(False, "trade a little exactness for speed", fairseq="cmlm_fast")
     blank_penalty: float | None = setting(
         None, "lengthen an alignment model's output", within=(0, 10), fairseq="aligned_blank_penalty")
     beam: int = setting(5, "the beam of an autoregressive model", within=(1, 128), fairseq="beam")
@@ -28,10 +33,21 @@ class Decoding:
     length_penalty: float = setting(1.0, "divide a score by length to this power", within=(-10, 10), fairseq="lenpen")
     no_repeat_ngram: int = setting(0, "repeat no n-gram of this size", within=(0, 100), fairseq="no_repeat_ngram_size")
     force_bos: bool = setting(False, "open each output with <s>", has_flag=False)
+    first_token: int | None = setting(
+        None, "open each output with this id, such as a language's", within=(0, 2**24), has_flag=False)
+    early_stopping: bool = setting(
+        True, "stop once a beam's worth of outputs has ended, though a better one may follow", has_flag=False)
+    at_limit: str = setting(
+        "score", "how an output ends at the length limit", choices=("score", "free", "cut"), has_flag=False)
     min_len: int = setting(1, "the fewest tokens in an output", within=(0, 100_000), fairseq="min_len")
     max_len_a: float = setting(0.0, "A in the most tokens, A * source + B", within=(0, 1000), fairseq="max_len_a")
     max_len_b: int | None = setting(None, "B in the most tokens", within=(0, 100_000), fairseq="max_len_b")
     # fmt: on
+
+    @property
+    def opening(self) -> int | None:
+        """The id that every output must open with, if there is one. It counts as certain."""
+        return BOS if self.force_bos and self.first_token is None else self.first_token
 
     def updated(self, changes: Mapping[str, Any], spell: Callable[[str], str] = str) -> "Decoding":
         """Copy the settings with the changes that are not None. `spell` gives a name as the user typed it."""

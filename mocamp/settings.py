@@ -13,15 +13,16 @@ def setting(
     description: str,
     *,
     within: tuple[float, float] | None = None,
+    choices: tuple[str, ...] | None = None,
     fairseq: str | None = None,
     has_flag: bool = True,
 ) -> Any:
     """Declare a dataclass field as a setting. Its type is the field's annotation.
 
-    `within` is its range. `fairseq` is its name in fairseq's commands, and `has_flag` says whether the `mocamp` command
-    offers it too.
+    `within` is a number's range, and `choices` are a text's. `fairseq` is its name in fairseq's commands, and `has_flag`
+    says whether the `mocamp` command offers it too.
     """
-    details = {"help": description, "within": within, "fairseq": fairseq, "has_flag": has_flag}
+    details = {"help": description, "within": within, "choices": choices, "fairseq": fairseq, "has_flag": has_flag}
     return field(default=default, metadata=details)
 
 
@@ -34,6 +35,7 @@ class Setting:
     default: Any
     help: str
     within: tuple[float, float] | None
+    choices: tuple[str, ...] | None
     fairseq: str | None
     has_flag: bool
 
@@ -42,6 +44,8 @@ class Setting:
         if self.within is not None:
             low, high = map(self.kind, self.within)
             check_range(label, value, low, high)
+        elif self.choices is not None and value not in self.choices:
+            raise InputError(f"{label} must be one of {', '.join(self.choices)}, not {value!r}")
         elif self.kind is bool and not isinstance(value, bool):
             raise InputError(f"{label} must be true or false, not {value!r}")
 

@@ -86,13 +86,17 @@ def padded(rows: Sequence[Row], device: torch.device | str) -> Tensor:
     return torch.tensor([row + [PAD] * (width - len(row)) for row in rows], device=device)
 
 
-def length_limits(source: Tensor, decoding: Decoding, *, default: int, ceiling: int) -> Tensor:
-    """Find the most tokens that each output may have, whatever else is in the batch. (B, S) -> (B,).
+def unpadded(source: Tensor) -> list[Row]:
+    """List the rows of ids in texts (B, S) that are padded on either side."""
+    return [[token for token in row if token != PAD] for row in source.tolist()]
+
+
+def length_limit(source_size: int, decoding: Decoding, *, default: int, ceiling: int) -> int:
+    """Find the most tokens that a source's output may have, whatever else is in the batch.
 
     Where the settings name no limit, it is `default`, or about twice the source if that is more.
     """
-    sizes = (source != PAD).sum(1)
     if decoding.max_len_b is None and not decoding.max_len_a:
-        return (2 * sizes + 10).clamp(min=max(default, decoding.min_len)).clamp(max=ceiling)
+        return min(max(2 * source_size + 10, default, decoding.min_len), ceiling)
     fixed = DEFAULT_MAX_LEN if decoding.max_len_b is None else decoding.max_len_b
-    return (sizes.double() * decoding.max_len_a + fixed).long().clamp(1, ceiling)
+    return min(max(int(source_size * decoding.max_len_a + fixed), 1), ceiling)

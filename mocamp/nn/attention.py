@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from mocamp.nn.config import StackConfig
 from mocamp.nn.grid import Grid
 from mocamp.nn.primitives import Linear
 
@@ -59,31 +60,39 @@ class Cache:
         keys[:, :, start:], values[:, :, start:] = new.keys, new.values
         return Memory(keys, values, new.mask)
 
+    def positions(self, grid: Grid, step: Tensor) -> Tensor:
+        """Give the position of each key, once the grid's rows have joined them at this step (1,). -> (1, keys)."""
+        return torch.arange(self.used + grid.width, device=step.device)[None] // grid.width
+
     def keep(self, groups: Tensor) -> None:
         assert self.store is not None
         self.store = self.store.index_select(1, groups)
 
 
 class Attention(nn.Module):
-    def __init__(self, width: int, memory_width: int, heads: int, dropout: float) -> None:
+    def __init__(self, config: StackConfig, memory_width: int) -> None:
         super().__init__()
-        self.heads, self.dropout = heads, dropout
-        self.k_proj = Linear(memory_width, width)
-        self.v_proj = Linear(memory_width, width)
-        self.q_proj = Linear(width, width)
-        self.out_proj = Linear(width, width)
+        self.heads, self.dropout, inner = config.heads, config.attention_dropout, config.attention_width
+        self.scale = (inner // self.heads) ** -0.5 if config.scale_attention else 1.0
+        self.k_proj = Linear(memory_width, inner, config.biases)
+        self.v_proj = Linear(memory_width, inner, config.biases)
+        self.q_proj = Linear(config.width, inner, config.biases)
+        self.out_proj = Linear(inner, config.width, config.biases)
 
     def _mix(self, queries: Tensor, memory: Memory, grid: Grid) -> Tensor:
         """Attend with queries (G, H, width, D / H), and project the result for the grid's rows (M, D)."""
+        rate = self.dropout if self.training else 0.0
         with sdpa_kernel(WITHOUT_CUDNN) if queries.is_cuda and queries.dtype != torch.float32 else nullcontext():
-            mixed = F.scaled_dot_product_attention(queries, *memory, dropout_p=self.dropout if self.training else 0.0)
+            mixed = F.scaled_dot_product_attention(queries, *memory, dropout_p=rate, scale=self.scale)
         return self.out_proj(grid.pack(mixed.transpose(1, 2).flatten(2)))
 
 
 class SelfAttention(Attention):
-    def joined_weights(self) -> tuple[Tensor, Tensor]:
+    def joined_weights(self) -> tuple[Tensor, Tensor | None]:
+        """Give the weights and biases of the queries, keys and values as those of one projection."""
         parts = (self.q_proj, self.k_proj, self.v_proj)
-        return torch.cat([part.weight for part in parts]), torch.cat([part.bias for part in parts])
+        bias = None if self.q_proj.bias is None else torch.cat([part.bias for part in parts])
+        return torch.cat([part.weight for part in parts]), bias
 
     def project(self, x: Tensor) -> Tensor:
         """Compute queries, keys and values in one product. (M, D) -> (M, 3 * D)."""
@@ -105,14 +114,14 @@ class SourceAttention(Attention):
     def fold(self, memory: Memory) -> Source:
         """Fold a source that many rows will read. It pays while the heads' keys are fewer than the width."""
         sources, heads, positions, size = memory.keys.shape
-        if positions > 0.75 * size:
+        if positions > 0.75 * size or self.q_proj.bias is None:
             return memory
 
         def through(vectors: Tensor, weight: Tensor) -> Tensor:
             by_head = vectors.transpose(0, 1).flatten(1, 2) @ weight.unflatten(0, (heads, size))
             return by_head.unflatten(1, (sources, positions)).transpose(0, 1).flatten(1, 2)
 
-        keys = memory.keys * size**-0.5
+        keys = memory.keys * self.scale
         offsets = through(keys, self.q_proj.bias[:, None]).view(sources, 1, heads, positions)
         if memory.mask is not None:
             offsets = offsets.masked_fill(~memory.mask, -torch.inf)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from mocamp.nn.attention import Cache, SelfAttention, Source, SourceAttention
 from mocamp.nn.config import StackConfig
 from mocamp.nn.grid import Grid
-from mocamp.nn.primitives import ACTIVATIONS, Linear, dropout
+from mocamp.nn.primitives import ACTIVATIONS, Linear, dropout, norm
 
 
 class Layer(nn.Module):
@@ -14,14 +14,16 @@ class Layer(nn.Module):
     def __init__(self, config: StackConfig, source_width: int | None) -> None:
         super().__init__()
         self.config, width = config, config.width
-        self.self_attn = SelfAttention(width, width, config.heads, config.attention_dropout)
-        self.self_attn_layer_norm = nn.LayerNorm(width)
+        self.self_attn = SelfAttention(config, width)
+        self.self_attn_layer_norm = norm(config)
         if source_width is not None:
-            self.encoder_attn = SourceAttention(width, source_width, config.heads, config.attention_dropout)
-            self.encoder_attn_layer_norm = nn.LayerNorm(width)
-        self.fc1 = Linear(width, config.hidden)
-        self.fc2 = Linear(config.hidden, width)
-        self.final_layer_norm = nn.LayerNorm(width)
+            self.encoder_attn = SourceAttention(config, source_width)
+            self.encoder_attn_layer_norm = norm(config)
+        self.fc1 = Linear(width, config.hidden, config.biases)
+        if config.gated:
+            self.gate = Linear(width, config.hidden, config.biases)
+        self.fc2 = Linear(config.hidden, width, config.biases)
+        self.final_layer_norm = norm(config)
 
     def forward(
         self, x: Tensor, grid: Grid, by_source: Grid, source: Source | None, cache: Cache | None, wanted: Tensor | None
@@ -36,13 +38,17 @@ class Layer(nn.Module):
             h = self._before(x, self.encoder_attn_layer_norm)
             x = self._after(x, self.encoder_attn(h, by_source, source), self.encoder_attn_layer_norm)
 
-        h = ACTIVATIONS[self.config.activation](self.fc1(self._before(x, self.final_layer_norm)))
-        h = self.fc2(dropout(h, self.config.activation_dropout, self.training))
-        return self._after(x, h, self.final_layer_norm)
+        return self._after(x, self._feed_forward(self._before(x, self.final_layer_norm)), self.final_layer_norm)
 
-    def _before(self, x: Tensor, norm: nn.LayerNorm) -> Tensor:
-        return norm(x) if self.config.pre_norm else x
+    def _feed_forward(self, x: Tensor) -> Tensor:
+        hidden = ACTIVATIONS[self.config.activation](self.fc1(x))
+        if self.config.gated:
+            hidden = hidden * self.gate(x)
+        return self.fc2(dropout(hidden, self.config.activation_dropout, self.training))
 
-    def _after(self, x: Tensor, update: Tensor, norm: nn.LayerNorm) -> Tensor:
+    def _before(self, x: Tensor, normalize: nn.Module) -> Tensor:
+        return normalize(x) if self.config.pre_norm else x
+
+    def _after(self, x: Tensor, update: Tensor, normalize: nn.Module) -> Tensor:
         x = x + dropout(update, self.config.dropout, self.training)
-        return x if self.config.pre_norm else norm(x)
+        return x if self.config.pre_norm else normalize(x)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -48,12 +49,16 @@ def in_autocast_precision(states: Tensor, weight: Tensor) -> tuple[Tensor, Tenso
     return states, weight
 
 
-def word_log_probs(states: Tensor, weight: Tensor, rows: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
+def word_log_probs(
+    states: Tensor, weight: Tensor, rows: Tensor, words: Tensor, bias: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """Compute log p(words[i] | states[rows[i]]), and that row's mean log-probability, which label smoothing needs.
 
-    (M, D), (V, D), (P,), (P,) -> (P,), (P,), in fp32. The backward pass computes the logits again.
+    (M, D), (V, D), (P,), (P,) -> (P,), (P,), in fp32. The backward pass computes the logits again. The `bias` (V,) is
+    fixed, and gets no gradient.
     """
-    picked, mean = _WordLogProbs.apply(*in_autocast_precision(states, weight), rows, words)
+    states, weight = in_autocast_precision(states, weight)
+    picked, mean = _WordLogProbs.apply(states, weight, rows, words, None if bias is None else bias.to(weight.dtype))
     return picked, mean[rows]
 
 
@@ -64,22 +69,24 @@ def smoothed_loss(picked: Tensor, mean: Tensor, smoothing: float) -> Tensor:
 
 class _WordLogProbs(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, states: Tensor, weight: Tensor, rows: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
-        ctx.save_for_backward(states, weight, rows, words)
+    def forward(
+        ctx: Any, states: Tensor, weight: Tensor, rows: Tensor, words: Tensor, bias: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        ctx.save_for_backward(states, weight, rows, words, bias)
         size = chunk_rows(len(weight), states.device)
         picked, means = states.new_zeros(len(rows), dtype=torch.float32), []
         for index, chunk in enumerate(states.split(size)):
             if len(chunk):
-                log_probs = mixed_log_probs([chunk @ weight.T])
+                log_probs = mixed_log_probs([F.linear(chunk, weight, bias)])
                 local = (rows - index * size).clamp(0, len(chunk) - 1)
                 picked = torch.where(rows // size == index, log_probs[local, words], picked)
                 means.append(log_probs.mean(1))
         return picked, torch.cat(means) if means else picked.clone()
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None, None]:
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
         picked, mean = grads
-        states, weight, rows, words = ctx.saved_tensors
+        states, weight, rows, words, bias = ctx.saved_tensors
         size = chunk_rows(len(weight), states.device)
         total = mean.index_add(0, rows, picked)
         to_states, to_weight = torch.empty_like(states), torch.zeros_like(weight)
@@ -87,11 +94,11 @@ class _WordLogProbs(torch.autograd.Function):
             part = slice(start, start + size)
             chunk = states[part]
             # d log p(w) / d logits = onehot(w) - p, and the mean over w has 1 / V in place of the one-hot.
-            to_logits = mixed_log_probs([chunk @ weight.T]).exp_()
+            to_logits = mixed_log_probs([F.linear(chunk, weight, bias)]).exp_()
             to_logits.mul_(-total[part, None]).add_(mean[part, None] / len(weight))
             local = (rows - start).clamp(0, len(chunk) - 1)
             to_logits.index_put_((local, words), picked * (rows // size == start // size), accumulate=True)
             to_logits = to_logits.to(weight.dtype)
             torch.mm(to_logits, weight, out=to_states[part])
             to_weight.addmm_(to_logits.T, chunk)
-        return to_states, to_weight, None, None
+        return to_states, to_weight, None, None, None

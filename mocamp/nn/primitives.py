@@ -1,6 +1,5 @@
-"""The smallest parts: projections, tables, dropout and activations."""
+"""The smallest parts: projections, tables, norms, dropout and activations."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 
@@ -8,12 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mocamp.nn.config import StackConfig
+
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu_,
     "gelu": F.gelu,
     "gelu_accurate": partial(F.gelu, approximate="tanh"),
     "gelu_fast": partial(F.gelu, approximate="tanh"),
     "tanh": torch.tanh,
+    "swish": F.silu,
 }
 
 
@@ -31,20 +33,10 @@ class Embedding(nn.Embedding):
         """Left to `Transformer.initialize`, like `Linear`."""
 
 
-class Sinusoids(nn.Module):
-    """Fixed position vectors: all the sines, then all the cosines."""
-
-    table: Tensor
-
-    def __init__(self, positions: int, width: int) -> None:
-        super().__init__()
-        half = width // 2
-        angles = torch.arange(positions)[:, None] * torch.exp(torch.arange(half) * -(math.log(10000) / (half - 1)))
-        table = F.pad(torch.cat([angles.sin(), angles.cos()], 1), (0, width % 2))
-        self.register_buffer("table", table, persistent=False)
-
-    def forward(self, positions: Tensor) -> Tensor:
-        return self.table.index_select(0, positions)
+def norm(config: StackConfig) -> nn.Module:
+    """Build a layer that normalizes each row."""
+    kind = nn.RMSNorm if config.rms_norm else nn.LayerNorm
+    return kind(config.width, eps=config.norm_epsilon)
 
 
 def dropout(x: Tensor, rate: float, training: bool) -> Tensor:

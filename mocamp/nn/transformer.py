@@ -1,6 +1,7 @@
 """The encoder-decoder network. Its state dict is that of fairseq's `transformer` and `bart`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +12,8 @@ from mocamp.nn.config import StackConfig, TransformerConfig
 from mocamp.nn.graphs import Graphs
 from mocamp.nn.grid import Grid, lay_out
 from mocamp.nn.layer import Layer
-from mocamp.nn.primitives import Embedding, Linear, Sinusoids, dropout
+from mocamp.nn.positions import RelativeBias, position_vectors
+from mocamp.nn.primitives import Embedding, Linear, dropout, norm
 from mocamp.symbols import PAD
 
 GRAPH_SOURCES, GRAPH_ROWS = 16, 4096  # a larger batch keeps a GPU busy without graphs
@@ -26,12 +28,13 @@ class Stack(nn.Module):
         self.scale = width**0.5 if config.scale_embedding else 1.0  # of the token vectors
         self.register_buffer("version", torch.tensor([3.0]))  # without it, stock fairseq drops the final norm
         self.embed_tokens = Embedding(config.vocabulary, width, PAD)
-        positions = config.first_position + config.max_positions
-        learned = config.positions == "learned"
-        self.embed_positions = Embedding(positions, width, PAD) if learned else Sinusoids(positions, width)
-        self.layernorm_embedding = nn.LayerNorm(width) if config.normalize_embedding else nn.Identity()
+        self.embed_positions = position_vectors(config)
+        self.relative_bias = None
+        if config.relative_buckets:
+            self.relative_bias = RelativeBias(config, tells_direction=source_width is None)
+        self.layernorm_embedding = norm(config) if config.normalize_embedding else nn.Identity()
         self.layers = nn.ModuleList(Layer(config, source_width) for _ in range(config.layers))
-        self.layer_norm = nn.LayerNorm(width) if config.final_norm else nn.Identity()
+        self.layer_norm = norm(config) if config.final_norm else nn.Identity()
 
     def forward(
         self,
@@ -48,25 +51,35 @@ class Stack(nn.Module):
 
         `grid` groups the rows that see each other. `by_source` groups those that share a source, if that differs.
         """
-        x = torch.add(self.embed_positions(positions + self.config.first_position), vectors, alpha=self.scale)
+        by_source = by_source or grid
+        if self.embed_positions is None:
+            x = vectors * self.scale
+        else:
+            x = torch.add(self.embed_positions(positions + self.config.first_position), vectors, alpha=self.scale)
+        if self.relative_bias is not None:
+            places = (positions[None], caches[0].positions(grid, positions)) if caches else (grid.pad(positions),) * 2
+            grid = self.relative_bias.added_to(grid, *places)
         x = dropout(self.layernorm_embedding(x), self.config.dropout, self.training)
         recompute = self.config.checkpoint_activations and torch.is_grad_enabled()
         for index, layer in enumerate(self.layers):
             context = (
                 grid,
-                by_source or grid,
+                by_source,
                 source[index] if source else None,
                 caches[index] if caches else None,
                 wanted if index == self.config.layers - 1 else None,
             )
             x = checkpoint(layer, x, *context, use_reentrant=False) if recompute else layer(x, *context)
-        return self.layer_norm(x)
+        x = dropout(self.layer_norm(x), self.config.dropout, self.training and self.config.output_dropout)
+        return x if self.config.output_scale == 1 else x * self.config.output_scale
 
 
 class Decoder(Stack):
     def __init__(self, config: StackConfig, source_width: int) -> None:
         super().__init__(config, source_width)
-        self.output_projection = Linear(config.width, config.vocabulary, bias=False)
+        self.output_projection = Linear(config.width, config.vocabulary, bias=config.output_bias)
+        if config.output_bias:
+            self.output_projection.bias.requires_grad_(False)
 
     def memorize(self, states: Tensor, grid: Grid) -> list[Memory]:
         """Compute each layer's source keys and values, for all candidates, passes and steps to share."""
@@ -77,13 +90,22 @@ class Decoder(Stack):
         return [layer.encoder_attn.fold(one) for layer, one in zip(self.layers, source, strict=True)]  # type: ignore[union-attr,operator]
 
 
+def as_parallel(decoder: StackConfig) -> StackConfig:
+    """Suit an imported teacher's decoder to a parallel student, whose empty places only positions can tell apart."""
+    positions = "sinusoidal" if decoder.positions == "none" else decoder.positions
+    return replace(decoder, positions=positions, output_bias=False)
+
+
 class Transformer(nn.Module):
     """An encoder and a decoder. The weights are undefined until `initialize` or `load_state_dict`."""
 
     graphs: Graphs | None = None  # set by `tuned.for_decoding`
+    is_parallel = False  # whether the decoder fills all of its places at once
 
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
+        if self.is_parallel:
+            config = replace(config, decoder=as_parallel(config.decoder))
         self.config = config
         self.encoder = Stack(config.encoder)
         self.decoder = Decoder(config.decoder, config.encoder.width)
@@ -108,7 +130,8 @@ class Transformer(nn.Module):
 
     def weights_from_teacher(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Make a whole state dict from an autoregressive teacher's. What the teacher lacks stays as it was drawn."""
-        return {**self.state_dict(), **weights}
+        taken = {key: value for key, value in weights.items() if key != "decoder.output_projection.bias"}
+        return {**self.state_dict(), **taken}
 
     def encode(self, source: Tensor) -> list[Memory]:
         """Encode padded sources (B, S) into what each decoder layer attends to."""

@@ -88,7 +88,7 @@ def read_options(family: Family, defaults: Decoding, options: Mapping[str, Any])
 
 def read_validation_options(family: Family, defaults: Decoding, options: Mapping[str, Any]) -> Decoding:
     """Apply the settings of `--eval-bleu-args`, which have their plain names by now."""
-    known = [name for name in SETTINGS if name not in ("fast", "force_bos")]
+    known = [name for name in SETTINGS if name not in ("force_bos", "first_token")]
     unknown = sorted(options.keys() - {*known, *NEVER_HONOURED, "iter_decode_force_max_iter"})
     if unknown:
         own = ", ".join(name for name in known if name in family.decoding_settings)

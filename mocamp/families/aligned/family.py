@@ -30,7 +30,7 @@ from mocamp.families.base import (
     OnnxExport,
     Scored,
 )
-from mocamp.families.candidates import Candidates, Request
+from mocamp.families.candidates import Candidates, Request, unpadded
 from mocamp.families.corpus import Corpus
 from mocamp.families.hypothesis import Hypothesis, Row
 from mocamp.settings import setting
@@ -110,8 +110,7 @@ class AlignedFamily(Family):
         return twin
 
     def search(self, networks: Sequence[Aligned], source: Tensor, decoding: Decoding, request: Request) -> Candidates:
-        rows = [[token for token in row if token != PAD] for row in source.tolist()]
-        return as_candidates(_decode(networks, rows, decoding), request, source.device)
+        return as_candidates(_decode(networks, unpadded(source), decoding), request, source.device)
 
     def search_rows(
         self, networks: Sequence[Aligned], rows: Sequence[Row], decoding: Decoding, request: Request

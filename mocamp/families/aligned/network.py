@@ -33,6 +33,7 @@ class Slots(NamedTuple):
 class Aligned(Transformer):
     """A slot starts from its source token's state and position, plus a vector for its place in that token."""
 
+    is_parallel = True
     compiled: Callable[[], Any] | None = None  # set on the copy for fast mode on a CPU
 
     def __init__(self, config: TransformerConfig) -> None:

@@ -1,31 +1,49 @@
-"""The words that beam search may not choose next."""
+"""The words that beam search may choose next."""
 
-import torch
-from torch import Tensor
+from typing import NamedTuple
+
+import numpy as np
 
 from mocamp.decoding import Decoding
-from mocamp.symbols import BOS, EOS, PAD
+from mocamp.symbols import EOS, PAD
 
 
-def constrain(log_probs: Tensor, tokens: Tensor, limits: Tensor, decoding: Decoding) -> None:
-    """Ban words in place. (M, V), each row's tokens so far (M, step), each row's length limit (M,)."""
-    step = tokens.size(1)
-    log_probs.nan_to_num_(nan=-torch.inf, neginf=-torch.inf)
-    end = log_probs[:, EOS].clone()
-    log_probs[:, PAD] = -torch.inf
-    if step == 0 and decoding.force_bos:
-        log_probs[:, BOS + 1 :] = -torch.inf
-    if step < decoding.min_len:
-        log_probs[:, EOS] = -torch.inf
-    if 0 < decoding.no_repeat_ngram <= step:
-        log_probs.scatter_(1, repeating_words(tokens, decoding.no_repeat_ngram), -torch.inf)
-    full = (limits <= step).nonzero()[:, 0]
-    log_probs[full] = -torch.inf
-    log_probs[full, EOS] = end[full]
+class Options(NamedTuple):
+    """The likeliest next words of M beams, likeliest first."""
+
+    words: np.ndarray  # (M, C)
+    log_probs: np.ndarray  # (M, C)
+    end_log_probs: np.ndarray  # (M,) that of EOS, whether or not it is among the words
 
 
-def repeating_words(tokens: Tensor, size: int) -> Tensor:
-    """List the words that would repeat an n-gram, with padding elsewhere. (M, step) -> (M, step - n + 1)."""
-    ngrams = tokens.unfold(1, size, 1)
-    repeats = (ngrams[:, :, :-1] == ngrams[:, -1:, 1:]).all(2)
-    return ngrams[:, :, -1].masked_fill(~repeats, PAD)
+def banned_words(tokens: np.ndarray, decoding: Decoding) -> np.ndarray:
+    """List the words that may not follow each beam's tokens (M, step). -> (M or 1, bans), filled up with padding."""
+    step = tokens.shape[1]
+    always = np.array([[PAD, EOS] if step < decoding.min_len else [PAD]])
+    if not 0 < decoding.no_repeat_ngram <= step:
+        return always
+    repeating = np.sort(repeating_words(tokens, decoding.no_repeat_ngram), axis=1)
+    most = (repeating >= 0).sum(1).max()
+    repeating = repeating[:, repeating.shape[1] - most :]
+    return np.concatenate([always.repeat(len(tokens), 0), np.where(repeating < 0, PAD, repeating)], 1)
+
+
+def repeating_words(tokens: np.ndarray, size: int) -> np.ndarray:
+    """List the words that would repeat an n-gram, with -1 elsewhere. (M, step) -> (M, step - n + 1)."""
+    count = tokens.shape[1] - size + 1
+    repeats = np.ones((len(tokens), count), dtype=bool)
+    for offset in range(size - 1):
+        repeats &= tokens[:, offset : offset + count] == tokens[:, count + offset, None]
+    return np.where(repeats, tokens[:, size - 1 :], -1)
+
+
+def ban(options: Options, banned: np.ndarray) -> None:
+    """Make the banned words (M or 1, bans) impossible, in place, and so too any word that has no probability."""
+    is_banned = (options.words[:, :, None] == banned[:, None]).any(2)
+    options.log_probs[is_banned | np.isnan(options.log_probs)] = -np.inf
+
+
+def force(options: Options, beams: np.ndarray | slice, word: int, log_probs: np.ndarray | float) -> None:
+    """Make a word the only option of these beams, in place."""
+    options.log_probs[beams] = -np.inf
+    options.words[beams, 0], options.log_probs[beams, 0] = word, log_probs

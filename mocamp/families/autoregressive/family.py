@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mocamp.decoding import Decoding
+from mocamp.families.autoregressive.outputs import beam_search
 from mocamp.families.autoregressive.scoring import next_tokens, token_log_probs
-from mocamp.families.autoregressive.search import beam_search
 from mocamp.families.base import BITS, Ability, Batch, Family, Likelihood, Mean, Scored
 from mocamp.families.candidates import Candidates, Request
 from mocamp.nn.output import smoothed_loss
@@ -27,7 +27,7 @@ class AutoregressiveFamily(Family):
     task = "seq2seq"
     decoding_settings = (
         *("beam", "groups", "diversity", "sampling", "length_penalty", "no_repeat_ngram", "force_bos"),
-        *("min_len", "max_len_a", "max_len_b"),
+        *("first_token", "early_stopping", "at_limit", "min_len", "max_len_a", "max_len_b", "fast"),
     )
     width_setting = "beam"
     logged = ("nll_loss",)

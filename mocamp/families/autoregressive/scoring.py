@@ -64,8 +64,8 @@ def token_log_probs(network: Transformer, source: Tensor, targets: Tensor) -> tu
     Both are zero at padding.
     """
     tree = prefix_tree(targets, network.config.start_token)
-    decoder, real = network.decoder, targets != PAD
+    output, real = network.decoder.output_projection, targets != PAD
     states = prefix_states(network, source, tree)
-    picked, mean = word_log_probs(states, decoder.output_projection.weight, tree.nodes[real], targets[real])
+    picked, mean = word_log_probs(states, output.weight, tree.nodes[real], targets[real], output.bias)
     zeros = picked.new_zeros(targets.shape)
     return zeros.masked_scatter(real, picked), zeros.masked_scatter(real, mean)

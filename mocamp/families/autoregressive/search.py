@@ -3,183 +3,210 @@
 The K beams form G groups of W. Each group is one of fairseq's beam searches: it looks at its 2W best
 continuations, finishes those among the first W that end the sentence, carries on with the first W that do not,
 and stops at W finished outputs. Plain search is one group; sampling is K groups with noise.
+
+A `Stepper` runs the network and picks out each beam's few likeliest words. All the rest is done here, on small NumPy
+arrays, where a call costs a fraction of what it does in PyTorch.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor
+import numpy as np
 
 from mocamp.decoding import Decoding
-from mocamp.families.autoregressive.constraints import constrain
-from mocamp.families.candidates import DEFAULT_MAX_LEN, Candidates, length_limits
-from mocamp.nn.attention import Cache
-from mocamp.nn.grid import Grid
-from mocamp.nn.output import mixed_log_probs, top_k
-from mocamp.nn.transformer import Transformer
-from mocamp.symbols import EOS, PAD
+from mocamp.families.autoregressive.constraints import Options, ban, banned_words, force
+from mocamp.families.hypothesis import Row
+from mocamp.symbols import EOS
+
+DROP_BELOW = 0.8  # dropping finished sources copies the caches, so wait until only this share is left
 
 
-@torch.no_grad()
-def beam_search(networks: Sequence[Transformer], source: Tensor, decoding: Decoding) -> Candidates:
-    """Decode padded sources (B, S) with an ensemble."""
-    ceiling = min(network.limits[1] for network in networks) - 1
-    limits = length_limits(source, decoding, default=DEFAULT_MAX_LEN, ceiling=ceiling)
-    groups = decoding.beam if decoding.sampling else decoding.groups
-    width, longest = decoding.beam // groups, int(limits.max())
-    beams = Beams(networks, source, groups, width)
-    finished = Finished(len(source), groups, width, longest, source.device)
+class Stepper(Protocol):
+    """The decoder's state for K beams of each of B sources."""
 
-    for step in range(longest + 1):
-        options = beams.next_log_probs()
-        constrain(options, beams.tokens.flatten(0, 1), limits[beams.ids].repeat_interleave(decoding.beam), decoding)
-        best = continuations(options, beams.scores, finished.has_room(beams.ids), decoding)
-        finished.collect(beams, best)
+    def step(self, last_words: np.ndarray, origins: np.ndarray, count: int) -> Options:
+        """Read each beam's last word (B, K), and give its `count` likeliest next ones.
 
-        searching = finished.has_room(beams.ids).any(1) & (limits[beams.ids] > step)
-        live = searching.nonzero()[:, 0]
-        if not len(live):
-            break
-        beams.advance(best.first_unfinished(width))
-        if len(live) <= 0.8 * len(beams.ids):  # dropping sources copies the caches, so wait for several
-            beams.keep(live)
+        `origins` (B, K, step + 1) tells which of the source's K places held the beam at each step, this one included.
+        """
 
-    return finished.candidates(step + 1, limits, decoding.length_penalty).ranked()
+    def keep(self, sources: np.ndarray) -> None:
+        """Drop all sources but these."""
+
+
+class Output(NamedTuple):
+    tokens: Row  # they end in EOS
+    log_probs: list[float]
+    score: float
+    capped: bool
 
 
 class Continuations(NamedTuple):
-    """Ways to extend the beams by one word, best first in each group. Each is (B, G, options)."""
+    """Ways to extend the beams by one word, best first in each group. Each is (B * G, 2W)."""
 
-    parents: Tensor  # the beam that is extended
-    words: Tensor
-    gains: Tensor  # the word's log-probability
-    totals: Tensor  # the extended beam's
-
-    def first_unfinished(self, width: int) -> "Continuations":
-        """Take each group's first `width` that do not end the sentence, as the next K beams. Each is (B, K)."""
-        ends = self.words == EOS
-        order = ends.argsort(dim=2, stable=True)[:, :, :width]
-        alive = self._replace(totals=self.totals.masked_fill(ends, -torch.inf))
-        return Continuations(*(part.gather(2, order).flatten(1) for part in alive))
+    parents: np.ndarray  # the beam that is extended, among all B * K
+    words: np.ndarray
+    gains: np.ndarray  # the word's log-probability
+    totals: np.ndarray  # the extended beam's
 
 
-class Finished:
-    """The outputs that have ended. Each group of each source has room for W."""
+def search(stepper: Stepper, start_token: int, limits: Sequence[int], decoding: Decoding) -> list[list[Output]]:
+    """Find each source's outputs, best first. `limits` has the most tokens that each may have before its EOS."""
+    groups = decoding.beam if decoding.sampling else decoding.groups
+    beams = Beams(np.array(limits), groups, decoding.beam // groups, start_token)
+    finished = Finished(len(limits), groups, beams.width, decoding)
+    while True:
+        options = allowed_options(stepper, beams, decoding)
+        best = continuations(options, beams, decoding)
+        finished.collect(beams, best)
+        beams.advance(best)
+        beams.searching &= finished.can_improve(beams)
 
-    def __init__(self, sources: int, groups: int, width: int, longest: int, device: torch.device) -> None:
-        self.width = width
-        self.tokens = torch.full((sources, groups, width, longest + 1), PAD, device=device)
-        self.log_probs = torch.zeros(self.tokens.shape, device=device)
-        self.counts = torch.zeros(sources, groups, dtype=torch.long, device=device)
-
-    def has_room(self, sources: Tensor) -> Tensor:
-        """Say whether each group of these sources wants more outputs. (B,) -> (B, G)."""
-        return self.counts[sources] < self.width
-
-    def collect(self, beams: "Beams", best: Continuations) -> None:
-        """Store those of each group's W best continuations that end the sentence, while there is room."""
-        ends = ((best.words == EOS) & best.totals.isfinite())[:, :, : self.width]
-        places = self.counts[beams.ids, :, None] + ends.cumsum(2) - 1
-        row, group, rank = (ends & (places < self.width)).nonzero(as_tuple=True)
-        home = (beams.ids[row], group, places[row, group, rank])
-        parent, last_gain = best.parents[row, group, rank], best.gains[row, group, rank, None]
-        length = beams.tokens.size(2) + 1
-        self.tokens[..., :length][home] = F.pad(beams.tokens[row, parent], (0, 1), value=EOS)
-        self.log_probs[..., :length][home] = torch.cat([beams.log_probs[row, parent], last_gain], 1)
-        self.counts[beams.ids] += ends.sum(2)
-
-    def candidates(self, steps: int, limits: Tensor, length_penalty: float) -> Candidates:
-        """Score the outputs, none of which is longer than `steps`."""
-        tokens, log_probs = self.tokens.flatten(1, 2)[:, :, :steps], self.log_probs.flatten(1, 2)[:, :, :steps]
-        lengths = (tokens != PAD).sum(2)
-        scores = (log_probs.sum(2) / lengths**length_penalty).masked_fill(lengths == 0, -torch.inf)
-        return Candidates(tokens=tokens, log_probs=log_probs, scores=scores, capped=lengths > limits[:, None])
-
-
-def continuations(log_probs: Tensor, scores: Tensor, searching: Tensor, decoding: Decoding) -> Continuations:
-    """Find each group's 2W best continuations.
-
-    It takes the next word's log-probabilities (B * K, V), the beams' scores (B, K), and whether each group is still
-    searching (B, G).
-    """
-    (sources, groups), vocabulary = searching.shape, log_probs.size(1)
-    width = scores.size(1) // groups
-    totals = (log_probs + scores.view(-1, 1)).view(sources * groups, -1)
-    keys = totals - torch.empty_like(totals).exponential_().log_() if decoding.sampling else totals  # Gumbel noise
-    diverse = groups > 1 and not decoding.sampling
-    # Earlier groups penalise at most K - W words, and each of them can follow W beams.
-    spare = (groups - 1) * width * width if diverse else 0
-    wanted = 2 * width + spare
-    picks = top_k(keys, min(wanted, totals.size(1)))[1]
-    totals, picks = totals.gather(1, picks).view(sources, groups, -1), picks.view(sources, groups, -1)
-    if diverse:
-        order = diversify(totals, picks % vocabulary, searching, width, decoding.diversity)
-        totals, picks = totals.gather(2, order), picks.gather(2, order)
-    first_beams = torch.arange(groups, device=picks.device)[:, None] * width
-    parents, words = first_beams + picks // vocabulary, picks % vocabulary
-    gains = log_probs.view(sources, groups, -1).gather(2, picks)
-    return Continuations(parents, words, gains, totals)
-
-
-def diversify(totals: Tensor, words: Tensor, searching: Tensor, width: int, strength: float) -> Tensor:
-    """Choose with Hamming diversity: a word costs `strength` each time that earlier groups chose it at this step.
-
-    The cost steers the choice and stays out of the scores. Shortlists (B, G, C) -> indices into them (B, G, 2W).
-    """
-    taken, orders = words.new_empty(len(words), 0), []
-    for group in range(words.size(1)):
-        uses = (words[:, group, :, None] == taken[:, None]).sum(2)
-        orders.append((totals[:, group] - strength * uses).topk(2 * width).indices)
-        chosen = words[:, group].gather(1, orders[-1][:, :width])
-        taken = torch.cat([taken, chosen.where(searching[:, group, None], -1)], 1)
-    return torch.stack(orders, 1)
+        live = beams.searching.reshape(-1, groups).any(1).nonzero()[0]
+        if not len(live):
+            return finished.ranked()
+        if len(live) <= DROP_BELOW * len(beams.limits):
+            beams.keep(live)
+            stepper.keep(live)
 
 
 class Beams:
-    """The unfinished outputs of the sources still being searched, with the decoders' state."""
+    """The unfinished outputs of the B sources still being searched, as M = B * K rows."""
 
-    def __init__(self, networks: Sequence[Transformer], source: Tensor, groups: int, width: int) -> None:
-        sources, count, device = len(source), groups * width, source.device
-        self.decoders = [network.decoder for network in networks]
-        self.start_token = networks[0].config.start_token
-        self.memories = [network.encode(source) for network in networks]
-        self.caches = [[Cache() for _ in decoder.layers] for decoder in self.decoders]
-        self.ids = torch.arange(sources, device=device)
-        self.tokens = source.new_empty(sources, count, 0)
-        self.log_probs = torch.empty(sources, count, 0, device=device)
+    def __init__(self, limits: np.ndarray, groups: int, width: int, start_token: int) -> None:
+        self.limits, self.groups, self.width, self.count = limits, groups, width, groups * width
+        self.step, rows = 0, len(limits) * self.count
+        self.group_ids = np.arange(len(limits) * groups)  # (B * G,) each group's number when the search began
+        self.searching = np.ones(len(self.group_ids), dtype=bool)
+        self.last_words = np.full(rows, start_token)
+        self.tokens = np.empty((rows, 0), dtype=np.int64)
+        self.log_probs = np.empty((rows, 0), dtype=np.float32)
+        self.own_places = np.arange(rows, dtype=np.int32)[:, None] % self.count
+        self.origins = self.own_places
         # A group's beams start out equal, so only the first counts.
-        self.scores = torch.where(torch.arange(count, device=device) % width == 0, 0, -torch.inf).repeat(sources, 1)
-        self.itself = torch.eye(count, dtype=torch.bool, device=device)
-        self.ancestors = self.itself.repeat(sources, 1, 1)  # (B, K, steps * K) a beam's own entries in the caches
+        self.scores = np.where(np.arange(rows) % width == 0, 0, -np.inf).astype(np.float32)
 
-    def next_log_probs(self) -> Tensor:
-        """Run the decoders for one step. -> (B * K, V)."""
-        sources, count, step = self.tokens.shape
-        last = self.tokens[:, :, -1].flatten() if step else self.ids.new_full((sources * count,), self.start_token)
-        position = self.ids.new_full((1,), step)
-        grid = Grid(sources, count, mask=self.ancestors[:, None] if count > 1 else None)
-        logits = [
-            decoder.output_projection(decoder(decoder.embed_tokens(last), position, grid, source=memory, caches=caches))
-            for decoder, memory, caches in zip(self.decoders, self.memories, self.caches, strict=True)
-        ]
-        return mixed_log_probs(logits)
+    def advance(self, best: Continuations) -> None:
+        """Make each group's first W continuations that do not end the sentence its beams."""
+        ends = best.words == EOS
+        chosen = flat_places(ends.argsort(axis=1, kind="stable")[:, : self.width], ends.shape[1]).ravel()
+        parents, self.last_words = best.parents.take(chosen), best.words.take(chosen)
+        self.scores = np.where(self.last_words == EOS, np.float32(-np.inf), best.totals.take(chosen))
+        self.tokens = np.concatenate([self.tokens.take(parents, 0), self.last_words[:, None]], 1)
+        self.log_probs = np.concatenate([self.log_probs.take(parents, 0), best.gains.take(chosen)[:, None]], 1)
+        self.origins = np.concatenate([self.origins.take(parents, 0), self.own_places], 1)
+        self.step += 1
 
-    def advance(self, chosen: Continuations) -> None:
-        """Make K continuations of each source its beams."""
-        parents, words, gains, scores = chosen
-        rows = torch.arange(len(parents), device=parents.device)[:, None]
-        self.tokens = torch.cat([self.tokens[rows, parents], words[:, :, None]], 2)
-        self.log_probs = torch.cat([self.log_probs[rows, parents], gains[:, :, None]], 2)
-        self.ancestors = torch.cat([self.ancestors[rows, parents], self.itself.expand(len(rows), -1, -1)], 2)
-        self.scores = scores
-
-    def keep(self, rows: Tensor) -> None:
+    def keep(self, sources: np.ndarray) -> None:
         """Drop all sources but these."""
-        self.ids, self.tokens, self.log_probs = self.ids[rows], self.tokens[rows], self.log_probs[rows]
-        self.scores, self.ancestors = self.scores[rows], self.ancestors[rows]
-        self.memories = [[layer.select(rows) for layer in memory] for memory in self.memories]
-        for caches in self.caches:
-            for cache in caches:
-                cache.keep(rows)
+        groups = (sources[:, None] * self.groups + np.arange(self.groups)).ravel()
+        rows = (sources[:, None] * self.count + np.arange(self.count)).ravel()
+        self.limits = self.limits[sources]
+        self.group_ids, self.searching = self.group_ids[groups], self.searching[groups]
+        self.last_words, self.scores, self.tokens = self.last_words[rows], self.scores[rows], self.tokens[rows]
+        self.log_probs, self.origins, self.own_places = self.log_probs[rows], self.origins[rows], self.own_places[rows]
+
+
+def allowed_options(stepper: Stepper, beams: Beams, decoding: Decoding) -> Options:
+    """Run one step, and apply the constraints to each beam's likeliest words."""
+    banned = banned_words(beams.tokens, decoding)
+    # A beam's EOS and W other words may be chosen, and the earlier groups may have made K - W more too costly.
+    needed = 1 + (1 if decoding.sampling else beams.count)
+    shape = (len(beams.limits), beams.count)
+    options = stepper.step(beams.last_words.reshape(shape), beams.origins.reshape(*shape, -1), needed + banned.shape[1])
+    ban(options, banned)
+    if beams.step == 0 and decoding.opening is not None:
+        force(options, slice(None), decoding.opening, 0)
+    if beams.step >= beams.limits.min():
+        full = (beams.limits <= beams.step).repeat(beams.count)
+        force(options, full, EOS, options.end_log_probs[full] if decoding.at_limit == "score" else 0)
+    return options
+
+
+def continuations(options: Options, beams: Beams, decoding: Decoding) -> Continuations:
+    """Find each group's 2W best continuations."""
+    totals = (options.log_probs + beams.scores[:, None]).reshape(len(beams.searching), -1)
+    if decoding.sampling:  # the options come in the order of the draw
+        order = np.isneginf(totals).argsort(axis=1, kind="stable")[:, :2]
+    elif beams.groups > 1:
+        order = diverse_order(totals, options.words.reshape(totals.shape), beams, decoding.diversity)
+    else:
+        order = best_first(totals, 2 * beams.width)
+    picks = flat_places(order, totals.shape[1])
+    parents = picks // options.words.shape[1]
+    return Continuations(parents, options.words.take(picks), options.log_probs.take(picks), totals.take(picks))
+
+
+def diverse_order(totals: np.ndarray, words: np.ndarray, beams: Beams, strength: float) -> np.ndarray:
+    """Choose with Hamming diversity: a word costs `strength` each time that earlier groups chose it at this step.
+
+    The cost steers the choice and stays out of the scores. Options (B * G, C) -> indices into them (B * G, 2W).
+    """
+    sources, orders = np.arange(len(beams.limits))[:, None], []
+    taken = np.empty((len(sources), 0), dtype=words.dtype)
+    for group in range(beams.groups):
+        rows = slice(group, None, beams.groups)
+        uses = (words[rows, :, None] == taken[:, None]).sum(2)
+        orders.append(best_first(totals[rows] - strength * uses, 2 * beams.width))
+        chosen = words[rows][sources, orders[-1][:, : beams.width]]
+        taken = np.concatenate([taken, np.where(beams.searching[rows, None], chosen, -1)], 1)
+    return np.stack(orders, 1).reshape(len(totals), -1)
+
+
+def best_first(scores: np.ndarray, count: int) -> np.ndarray:
+    """Find the columns of each row's `count` highest scores. Equal scores keep their order."""
+    return (-scores).argsort(axis=1, kind="stable")[:, :count]
+
+
+def flat_places(columns: np.ndarray, row_length: int) -> np.ndarray:
+    """Turn each row's columns into places in the flattened table, which is the quickest way to pick them out."""
+    return columns + np.arange(0, len(columns) * row_length, row_length)[:, None]
+
+
+class Finished:
+    """The outputs that have ended. Each group of each source keeps W."""
+
+    def __init__(self, sources: int, groups: int, width: int, decoding: Decoding) -> None:
+        self.groups, self.width, self.decoding = groups, width, decoding
+        self.outputs: list[list[Output]] = [[] for _ in range(sources * groups)]
+        self.to_beat = np.full(sources * groups, -np.inf)  # the score that earns a place in each group
+
+    def collect(self, beams: Beams, best: Continuations) -> None:
+        """Store those of each group's W best continuations that end the sentence."""
+        length = beams.step + 1
+        ends = best.words[:, : self.width] == EOS
+        if self.decoding.at_limit == "cut":
+            ends |= (beams.limits == length).repeat(self.groups)[:, None]
+        for row, rank in zip(*(indices.tolist() for indices in ends.nonzero()), strict=True):
+            group, score = beams.group_ids[row], best.totals.item(row, rank) / length**self.decoding.length_penalty
+            if beams.searching[row] and score > self.to_beat[group]:
+                parent = best.parents[row, rank]
+                tokens = [*beams.tokens[parent].tolist(), best.words.item(row, rank)]
+                log_probs = [*beams.log_probs[parent].tolist(), best.gains.item(row, rank)]
+                if tokens[-1] != EOS:
+                    tokens, log_probs = [*tokens, EOS], [*log_probs, 0.0]
+                self._add(group, Output(tokens, log_probs, score, len(tokens) > beams.limits.item(row // self.groups)))
+
+    def _add(self, group: int, output: Output) -> None:
+        kept = self.outputs[group] = _best_outputs([*self.outputs[group], output])[: self.width]
+        if len(kept) == self.width:
+            self.to_beat[group] = np.inf if self.decoding.early_stopping else kept[-1].score
+
+    def can_improve(self, beams: Beams) -> np.ndarray:
+        """Say whether each group's best beam, if it ended as it is, would earn a place. -> (B * G,)."""
+        hopes = beams.scores.reshape(-1, self.width).max(1) / np.float64(beams.step) ** self.decoding.length_penalty
+        promising = hopes > self.to_beat.take(beams.group_ids)
+        if self.decoding.at_limit == "cut":
+            promising &= (beams.limits > beams.step).repeat(self.groups)
+        return promising
+
+    def ranked(self) -> list[list[Output]]:
+        """List each source's outputs, best first."""
+        return [
+            _best_outputs([output for group in self.outputs[start : start + self.groups] for output in group])
+            for start in range(0, len(self.outputs), self.groups)
+        ]
+
+
+def _best_outputs(outputs: list[Output]) -> list[Output]:
+    return sorted(outputs, key=lambda output: -output.score)

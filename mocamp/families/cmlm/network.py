@@ -21,6 +21,7 @@ class MaskedModel(Transformer):
     A target is `lead` beginning-of-sentence tokens, N words and an end-of-sentence. Only the words are ever masked.
     """
 
+    is_parallel = True
     lead = 0
     stores_habits = True
 

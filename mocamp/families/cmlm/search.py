@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mocamp.decoding import Decoding
-from mocamp.families.candidates import BEST_ONLY, Candidates, Request, length_limits
+from mocamp.families.candidates import BEST_ONLY, Candidates, Request, length_limit
 from mocamp.families.cmlm.canvas import Canvas, Plan
 from mocamp.families.cmlm.fast import FastSchedule, without_stutters
 from mocamp.families.cmlm.habits import Habits
@@ -99,9 +99,12 @@ class LengthBeam(NamedTuple):
 def length_beam(log_probs: Tensor, source: Tensor, decoding: Decoding, habits: Habits) -> LengthBeam:
     """Choose the likeliest lengths that the settings allow and the training data makes plausible. (B, lengths)."""
     ceiling = log_probs.size(1) - 1
-    limits = length_limits(source, decoding, default=ceiling, ceiling=ceiling)
+    sizes = (source != PAD).sum(1)
+    limits = sizes.new_tensor(
+        [length_limit(size, decoding, default=ceiling, ceiling=ceiling) for size in sizes.tolist()]
+    )
     shortest = limits.clamp(max=max(decoding.min_len, 1))
-    plausible = habits.plausible_lengths((source != PAD).sum(1), ceiling)
+    plausible = habits.plausible_lengths(sizes, ceiling)
     longest = limits.minimum(plausible.maximum(shortest + decoding.lengths - 1))
 
     options = torch.arange(ceiling + 1, device=log_probs.device)

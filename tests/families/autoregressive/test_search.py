@@ -6,7 +6,7 @@ import torch
 from fairseq.sequence_generator import SequenceGenerator
 
 from mocamp.decoding import Decoding
-from mocamp.families.autoregressive.search import beam_search
+from mocamp.families.autoregressive.outputs import beam_search
 from mocamp.symbols import BOS, EOS, PAD
 from tests.helpers import assert_same_candidates, batch, dictionary, found, needs_cuda, random_rows, stock_and_ours
 
