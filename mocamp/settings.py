@@ -19,8 +19,8 @@ def setting(
 ) -> Any:
     """Declare a dataclass field as a setting. Its type is the field's annotation.
 
-    `within` is a number's range, and `choices` are a text's. `fairseq` is its name in fairseq's commands, and `has_flag`
-    says whether the `mocamp` command offers it too.
+    `within` is a number's range, and `choices` are a text's. `fairseq` is its name in fairseq's commands, and
+    `has_flag` says whether the `mocamp` command offers it too.
     """
     details = {"help": description, "within": within, "choices": choices, "fairseq": fairseq, "has_flag": has_flag}
     return field(default=default, metadata=details)
