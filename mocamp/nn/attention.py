@@ -11,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from mocamp.nn.config import StackConfig
 from mocamp.nn.grid import Grid
 from mocamp.nn.primitives import Linear
+from mocamp.nn.products import linear
 
 # cuDNN's attention builds a plan for each new shape, and nearly every batch of text has one.
 WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -73,6 +74,7 @@ class Attention(nn.Module):
     def __init__(self, config: StackConfig, memory_width: int) -> None:
         super().__init__()
         self.heads, self.dropout, inner = config.heads, config.attention_dropout, config.attention_width
+        self.inner_width = inner
         self.scale = (inner // self.heads) ** -0.5 if config.scale_attention else 1.0
         self.k_proj = Linear(memory_width, inner, config.biases)
         self.v_proj = Linear(memory_width, inner, config.biases)
@@ -96,7 +98,7 @@ class SelfAttention(Attention):
 
     def project(self, x: Tensor) -> Tensor:
         """Compute queries, keys and values in one product. (M, D) -> (M, 3 * D)."""
-        return F.linear(x, *self.joined_weights())
+        return linear(x, *self.joined_weights())
 
     def forward(self, x: Tensor, grid: Grid, cache: Cache | None, wanted: Tensor | None) -> Tensor:
         """Let each row attend to its group. (M, D) -> (M, D), or only the `wanted` rows."""

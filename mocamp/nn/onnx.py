@@ -1,84 +1,101 @@
-"""Export the blocks to ONNX. The graph is traced from them, with ONNX Runtime's int8 product and fused attention.
+"""Export the blocks to ONNX. A graph is traced from them, with ONNX Runtime's products and fused attention.
 
-A graph takes one text, so its rows need no grid. They are (1, M, D) throughout, as the fused attention wants them.
+The rows need no grid. They are one text, or one step of M beams. As (M, D), they let a product in fp32 add its own
+bias. As (1, M, D), they suit the attention that projects in int8.
 """
 
 import io
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from mocamp.nn.attention import Memory, SelfAttention, SourceAttention
 from mocamp.nn.grid import Grid
-from mocamp.nn.tuned import Network, Projection, int8_scales, with_projections
+from mocamp.nn.onnx_nodes import Attend, AttendToAncestors, Int8Product, Int8SelfAttention, UnitInt8Product
+from mocamp.nn.products import int8_weight, repays_int8
+from mocamp.nn.tuned import Network, ProjectionKind, with_projections
 
 ONE_TEXT = Grid(groups=1, width=-1)
 
 
-class _Int8Product(torch.autograd.Function):
-    """A node that multiplies in int8. Like the other nodes, it gives the tracer only the shape of its result."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, levels: Tensor, scales: Tensor, bias: Tensor) -> Tensor:
-        return x.new_zeros(*x.shape[:-1], len(scales))
-
-    @staticmethod
-    def symbolic(graph: Any, x: Any, levels: Any, scales: Any, bias: Any) -> Any:
-        node = graph.op("com.microsoft::DynamicQuantizeMatMul", x, levels, scales, _left_out(graph), bias)
-        return node.setType(x.type().with_sizes([*x.type().varyingSizes()[:-1], scales.type().sizes()[0]]))
-
-
-class _SelfAttention(torch.autograd.Function):
-    """A node that projects queries, keys and values in int8, and attends."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, levels: Tensor, scales: Tensor, bias: Tensor, heads: int) -> Tensor:
-        return torch.zeros_like(x)
-
-    @staticmethod
-    def symbolic(graph: Any, x: Any, levels: Any, scales: Any, bias: Any, heads: int) -> Any:
-        x_levels, x_scale, x_zero = graph.op("DynamicQuantizeLinear", x, outputs=3)
-        inputs = (x_levels, levels, bias, x_scale, scales, _left_out(graph), x_zero)
-        return graph.op("com.microsoft::QAttention", *inputs, num_heads_i=heads).setType(x.type())
-
-
-class _SourceAttention(torch.autograd.Function):
-    """A node that attends with queries, keys and values that are already projected."""
-
-    @staticmethod
-    def forward(ctx: Any, queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
-        return torch.zeros_like(queries)
-
-    @staticmethod
-    def symbolic(graph: Any, queries: Any, keys: Any, values: Any, heads: int) -> Any:
-        node = graph.op("com.microsoft::MultiHeadAttention", queries, keys, values, num_heads_i=heads)
-        return node.setType(queries.type())
-
-
-def _left_out(graph: Any) -> Any:
-    """Stand in for an optional input of a node."""
-    return graph.op("prim::Constant").setType(torch._C.OptionalType.ofTensor())
-
-
-class GraphProjection(Projection):
-    """A product in int8. Each weight row has a scale, and the input has one for the whole text."""
+class FloatProjection(nn.Module):
+    """A product in fp32."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        super().__init__(weight, weight.new_zeros(len(weight)) if bias is None else bias)
-        self.scales = int8_scales(self.weight)
-        self.levels = (self.weight / self.scales[:, None]).round_().to(torch.int8).T.contiguous()
+        super().__init__()
+        self.weight, self.bias = _stored(weight), _stored(bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return _Int8Product.apply(x, self.levels, self.scales, self.bias)
+        return nn.functional.linear(x, self.weight, self.bias)
+
+
+class TextInt8Projection(nn.Module):
+    """A product in int8 for a graph that takes one text, whose rows may then share a scale."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, *, portable: bool = True) -> None:
+        super().__init__()
+        levels, scales = int8_weight(weight.detach(), portable=portable)
+        self.levels, self.scales, self.bias = _stored(levels), _stored(scales), _stored(bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return Int8Product.apply(x, self.levels.t(), self.scales, self.bias)
+
+
+class RowInt8Projection(TextInt8Projection):
+    """A product in int8 in which each row has its own scale, so that none affects another."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__(weight, bias, portable=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        largest = x.abs().amax(-1, keepdim=True) + 1e-12
+        product = UnitInt8Product.apply(x / largest, self.levels.t(), self.scales) * largest
+        return product if self.bias is None else product + self.bias
+
+
+def fast_projection(weight: Tensor, bias: Tensor | None) -> nn.Module:
+    """Make the quicker product for rows that must not affect each other."""
+    return (RowInt8Projection if repays_int8(weight) else FloatProjection)(weight, bias)
+
+
+def _stored(tensor: Tensor | None) -> Any:
+    """Make a tensor part of a module's state, which gives it a name in the graph."""
+    return None if tensor is None else nn.Buffer(tensor.detach())
+
+
+@dataclass
+class GraphCache:
+    """One layer's keys and values from every step of a search. See `AttendToAncestors`."""
+
+    keys: Tensor
+    values: Tensor
+    step: Tensor
+    beams: Tensor
+    origins: Tensor
+
+    def positions(self, grid: Grid, step: Tensor) -> Tensor:
+        return torch.arange(step[0] + 1)[None]  # type: ignore[call-overload]
 
 
 class GraphSelfAttention(SelfAttention):
-    def forward(self, x: Tensor, *unused: Any) -> Tensor:
+    def forward(self, x: Tensor, grid: Grid, cache: Any, wanted: Tensor | None) -> Tensor:
         joined: Any = self.project
-        return self.out_proj(_SelfAttention.apply(x, joined.levels, joined.scales, joined.bias, self.heads))
+        is_plain = grid.mask is None and joined.bias is not None and self.inner_width == x.size(-1) and self.scale != 1
+        if type(joined) is TextInt8Projection and is_plain:
+            return self.out_proj(Int8SelfAttention.apply(x, joined.levels.t(), joined.scales, joined.bias, self.heads))
+        groups = (1, -1) if cache is None else (-1, 1)
+        parts = joined(x).reshape(*groups, 3 * self.inner_width).split([self.inner_width] * 3, 2)
+        if cache is None:
+            mixed = Attend.apply(*parts, None, grid.mask, self.heads, self.scale)
+        else:
+            state = (cache.keys, cache.values, cache.step, cache.beams, cache.origins)
+            mixed, cache.keys, cache.values = AttendToAncestors.apply(*parts, grid.mask, *state, self.heads, self.scale)
+        return self.out_proj(mixed if x.dim() == 3 else mixed.reshape(-1, self.inner_width))
 
 
 class GraphSourceAttention(SourceAttention):
@@ -86,21 +103,36 @@ class GraphSourceAttention(SourceAttention):
         return Memory(self.k_proj(x), self.v_proj(x), None)
 
     def forward(self, x: Tensor, grid: Grid, source: Any) -> Tensor:
-        return self.out_proj(_SourceAttention.apply(self.q_proj(x), source.keys, source.values, self.heads))
+        """Attend to one source, or in a step to those of a batch, whose mask holds their lengths."""
+        queries = self.q_proj(x) if x.dim() == 3 else self.q_proj(x).reshape(grid.groups, -1, self.inner_width)
+        mixed = Attend.apply(queries, *source, None, self.heads, self.scale)
+        return self.out_proj(mixed if x.dim() == 3 else mixed.reshape(-1, self.inner_width))
 
 
-def for_onnx(network: Network) -> Network:
+class GraphRmsNorm(nn.RMSNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        """Spell the norm out, since the exporter does not know it. ONNX Runtime fuses these steps again."""
+        return self.weight * (x / (x.pow(2).mean(-1, keepdim=True) + self.eps).sqrt())
+
+
+def for_onnx(network: Network, kind: ProjectionKind) -> Network:
     """Copy a network for `export_graph`. The copy can be traced, but computes nothing."""
-    twin: Network = with_projections(network, GraphProjection)
-    fused = {SelfAttention: GraphSelfAttention, SourceAttention: GraphSourceAttention}
+    twin: Network = with_projections(network, kind)
+    fused = {SelfAttention: GraphSelfAttention, SourceAttention: GraphSourceAttention, nn.RMSNorm: GraphRmsNorm}
     for module in twin.modules():
         module.__class__ = fused.get(type(module), type(module))  # type: ignore[arg-type]
     return twin
 
 
-def export_graph(module: nn.Module, inputs: Mapping[str, Tensor], *, outputs: Sequence[str]) -> bytes:
-    """Trace a module on example inputs. The first dimension of each input and output may have any size."""
+def export_graph(
+    module: nn.Module, inputs: Mapping[str, Tensor], *, outputs: Sequence[str], with_weights: bool = True
+) -> bytes:
+    """Trace a module on example inputs, which may later have any sizes.
+
+    A graph without its weights serves every module of the same shape, and `graph_weights` gives those of one.
+    """
     file = io.BytesIO()
+    sizes = {name: {axis: f"{name}_{axis}" for axis in range(tensor.dim())} for name, tensor in inputs.items()}
     with warnings.catch_warnings(), torch.inference_mode(False), torch.no_grad():
         # The tracing exporter is deprecated, but it is in every torch that fairseq runs on, and far the quicker one.
         warnings.simplefilter("ignore")
@@ -110,9 +142,38 @@ def export_graph(module: nn.Module, inputs: Mapping[str, Tensor], *, outputs: Se
             file,  # type: ignore[arg-type]
             input_names=list(inputs),
             output_names=list(outputs),
-            dynamic_axes={name: {0: f"{name}_rows"} for name in (*inputs, *outputs)},
-            opset_version=17,
+            dynamic_axes=sizes,
+            export_params=with_weights,
+            keep_initializers_as_inputs=not with_weights,  # which also keeps weights apart that happen to be equal
+            do_constant_folding=with_weights,
+            opset_version=20,
             custom_opsets={"com.microsoft": 1},
             dynamo=False,
         )
-    return file.getvalue()
+    return _tidied(file.getvalue(), inputs)
+
+
+def _tidied(graph: bytes, inputs: Mapping[str, Tensor]) -> bytes:
+    """Declare any input but these as a weight that is kept apart, and forget the example's sizes of the outputs."""
+    import onnx
+
+    model = onnx.load_from_string(graph)
+    for value in [value for value in model.graph.input if value.name not in inputs]:
+        model.graph.input.remove(value)
+        kind = value.type.tensor_type
+        weight = model.graph.initializer.add(name=value.name, data_type=kind.elem_type)
+        weight.dims.extend(size.dim_value for size in kind.shape.dim)
+        weight.data_location = onnx.TensorProto.EXTERNAL
+        weight.external_data.add(key="location", value="memory")
+    for value in model.graph.output:
+        value.type.tensor_type.ClearField("shape")
+    del model.graph.value_info[:]
+    return bytes(model.SerializeToString())
+
+
+def graph_weights(graph: bytes, module: nn.Module) -> dict[str, np.ndarray]:
+    """Give the module's weights that a graph was exported without."""
+    import onnx
+
+    state = module.state_dict()
+    return {weight.name: state[weight.name].numpy() for weight in onnx.load_from_string(graph).graph.initializer}

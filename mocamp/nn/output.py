@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+
+from mocamp.nn.products import add_weight_gradient, in_product_precision, linear
 
 
 def chunk_rows(vocabulary: int, device: torch.device) -> int:
@@ -41,14 +42,6 @@ def top_k(scores: Tensor, k: int, block: int = 32) -> tuple[Tensor, Tensor]:
     return values, shortlist.gather(1, picks)
 
 
-def in_autocast_precision(states: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Cast a product's two sides as autocast would, for a function whose backward pass runs outside it."""
-    if torch.is_autocast_enabled(states.device.type):
-        dtype = torch.get_autocast_dtype(states.device.type)
-        states, weight = states.to(dtype), weight.to(dtype)
-    return states, weight
-
-
 def word_log_probs(
     states: Tensor, weight: Tensor, rows: Tensor, words: Tensor, bias: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
@@ -57,7 +50,7 @@ def word_log_probs(
     (M, D), (V, D), (P,), (P,) -> (P,), (P,), in fp32. The backward pass computes the logits again. The `bias` (V,) is
     fixed, and gets no gradient.
     """
-    states, weight = in_autocast_precision(states, weight)
+    states, weight = in_product_precision(states, weight)
     picked, mean = _WordLogProbs.apply(states, weight, rows, words, None if bias is None else bias.to(weight.dtype))
     return picked, mean[rows]
 
@@ -77,7 +70,7 @@ class _WordLogProbs(torch.autograd.Function):
         picked, means = states.new_zeros(len(rows), dtype=torch.float32), []
         for index, chunk in enumerate(states.split(size)):
             if len(chunk):
-                log_probs = mixed_log_probs([F.linear(chunk, weight, bias)])
+                log_probs = mixed_log_probs([linear(chunk, weight, bias)])
                 local = (rows - index * size).clamp(0, len(chunk) - 1)
                 picked = torch.where(rows // size == index, log_probs[local, words], picked)
                 means.append(log_probs.mean(1))
@@ -94,11 +87,11 @@ class _WordLogProbs(torch.autograd.Function):
             part = slice(start, start + size)
             chunk = states[part]
             # d log p(w) / d logits = onehot(w) - p, and the mean over w has 1 / V in place of the one-hot.
-            to_logits = mixed_log_probs([F.linear(chunk, weight, bias)]).exp_()
+            to_logits = mixed_log_probs([linear(chunk, weight, bias)]).exp_()
             to_logits.mul_(-total[part, None]).add_(mean[part, None] / len(weight))
             local = (rows - start).clamp(0, len(chunk) - 1)
             to_logits.index_put_((local, words), picked * (rows // size == start // size), accumulate=True)
             to_logits = to_logits.to(weight.dtype)
-            torch.mm(to_logits, weight, out=to_states[part])
-            to_weight.addmm_(to_logits.T, chunk)
+            to_states[part] = linear(to_logits, weight.T)
+            add_weight_gradient(to_weight, to_logits, chunk)
         return to_states, to_weight, None, None, None

@@ -1,7 +1,8 @@
 """The encoder-decoder network. Its state dict is that of fairseq's `transformer` and `bart`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -100,6 +101,7 @@ class Transformer(nn.Module):
     """An encoder and a decoder. The weights are undefined until `initialize` or `load_state_dict`."""
 
     graphs: Graphs | None = None  # set by `tuned.for_decoding`
+    compiled: Callable[..., Any] | None = None  # gives the network in ONNX Runtime; a family may set it on such a copy
     is_parallel = False  # whether the decoder fills all of its places at once
 
     def __init__(self, config: TransformerConfig) -> None:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from mocamp.families.aligned.alignments import HIDDEN
 from mocamp.families.aligned.network import Aligned
-from mocamp.nn.onnx import ONE_TEXT, export_graph, for_onnx
+from mocamp.nn.onnx import ONE_TEXT, TextInt8Projection, export_graph, for_onnx
 from mocamp.symbols import BLANK, EOS, FIRST_WORD, UNK
 
 
@@ -14,7 +14,7 @@ class OnePass(nn.Module):
 
     def __init__(self, network: Aligned) -> None:
         super().__init__()
-        self.network = for_onnx(network)
+        self.network = for_onnx(network, TextInt8Projection)
         self.output_vectors = network.decoder.output_projection.weight
         self.always = torch.cat([torch.tensor([BLANK]), network.shortlist.common_words()]).int()
         self.translations = network.shortlist.translations

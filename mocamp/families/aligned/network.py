@@ -1,8 +1,8 @@
 """The alignment model: a Transformer whose decoder fills a fixed number of slots for each source token."""
 
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +34,6 @@ class Aligned(Transformer):
     """A slot starts from its source token's state and position, plus a vector for its place in that token."""
 
     is_parallel = True
-    compiled: Callable[[], Any] | None = None  # set on the copy for fast mode on a CPU
 
     def __init__(self, config: TransformerConfig) -> None:
         if config.encoder.width != config.decoder.width:

@@ -5,19 +5,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mocamp.nn.output import chunk_rows, in_autocast_precision
+from mocamp.nn.output import chunk_rows
+from mocamp.nn.products import add_weight_gradient, in_product_precision, linear
 
 KEPT_PROBABILITIES = 2**25  # up to this many wait for the backward pass, and any others are computed again
 
 
 def log_normalizers(states: Tensor, weight: Tensor) -> Tensor:
     """Compute `(states @ weight.T).logsumexp(1)` a few rows at a time. (M, D), (V, D) -> (M,), in fp32."""
-    return _LogNormalizers.apply(*in_autocast_precision(states, weight))
+    return _LogNormalizers.apply(*in_product_precision(states, weight))
 
 
 def _softmax(states: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """Compute the probabilities (M, V), and the logarithm of each row's denominator (M,)."""
-    logits = (states @ weight.T).float()
+    logits = linear(states, weight).float()
     top_logits = logits.amax(1)
     probs = torch.softmax(logits, 1, out=logits)
     return probs.to(weight.dtype), top_logits - probs.amax(1).log()
@@ -41,6 +42,6 @@ class _LogNormalizers(torch.autograd.Function):
         for chunk, grad, probs in zip(states.split(size), grads[0][:, None].split(size), kept, strict=True):
             # A normalizer's gradient with respect to the logits is the probabilities.
             probs = _softmax(chunk, weight)[0] if probs is None else probs
-            to_states.append((probs @ weight * grad).to(states.dtype))
-            to_weight.addmm_(probs.T, (chunk * grad).to(weight.dtype))
+            to_states.append((linear(probs, weight.T) * grad).to(states.dtype))
+            add_weight_gradient(to_weight, probs, (chunk * grad).to(weight.dtype))
         return torch.cat(to_states), to_weight

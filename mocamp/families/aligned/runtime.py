@@ -1,7 +1,6 @@
 """Run a compiled alignment model in ONNX Runtime. This module needs no torch, so an exported model runs it too."""
 
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from mocamp.families.aligned.alignments import HIDDEN, Guesses, decode, hypotheses
 from mocamp.families.hypothesis import Hypothesis, Row
+from mocamp.nn.sessions import open_session, side_by_side
 
 SHARED_FROM_BYTES = 2**24  # in a smaller graph, a product is over before a second thread has woken
 
@@ -29,35 +29,15 @@ class CompiledModel:
             for source, known in zip(sources, shown, strict=True)
         ]
         if threads > 1 and len(feeds) >= 2 * threads:
-            outputs = self._run_side_by_side(feeds, threads)
+            outputs = side_by_side(partial(self._session(1).run, None), feeds, threads)
         else:
             session = self._session(threads if len(self.graph) >= SHARED_FROM_BYTES else 1)
             outputs = [session.run(None, feed) for feed in feeds]
         return [Guesses(*words.T.tolist(), *log_probs.T.tolist()) for words, log_probs in outputs]
 
-    def _run_side_by_side(self, feeds: Sequence[dict[str, np.ndarray]], threads: int) -> list[Any]:
-        session, outputs = self._session(1), [None] * len(feeds)
-        waiting = iter(range(len(feeds)))
-
-        def work() -> None:
-            for index in waiting:
-                outputs[index] = session.run(None, feeds[index])
-
-        with ThreadPoolExecutor(threads) as pool:
-            for worker in [pool.submit(work) for _ in range(threads)]:
-                worker.result()
-        return outputs
-
     def _session(self, threads: int) -> Any:
         if threads not in self._sessions:
-            import onnxruntime
-
-            options = onnxruntime.SessionOptions()
-            options.intra_op_num_threads = threads
-            options.enable_mem_pattern = False  # it is planned again for each new length
-            options.log_severity_level = 3
-            options.add_session_config_entry("session.force_spinning_stop", "1")
-            self._sessions[threads] = onnxruntime.InferenceSession(self.graph, options, ["CPUExecutionProvider"])
+            self._sessions[threads] = open_session(self.graph, threads)
         return self._sessions[threads]
 
 

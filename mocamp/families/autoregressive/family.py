@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -9,10 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mocamp.decoding import Decoding
-from mocamp.families.autoregressive.outputs import beam_search
+from mocamp.families.autoregressive.graph import compile_decoder
+from mocamp.families.autoregressive.outputs import beam_search, search_rows
 from mocamp.families.autoregressive.scoring import next_tokens, token_log_probs
 from mocamp.families.base import BITS, Ability, Batch, Family, Likelihood, Mean, Scored
 from mocamp.families.candidates import Candidates, Request
+from mocamp.families.hypothesis import Hypothesis, Row
 from mocamp.nn.output import smoothed_loss
 from mocamp.nn.transformer import Transformer
 from mocamp.symbols import PAD
@@ -60,6 +63,17 @@ class AutoregressiveFamily(Family):
         picked, mean = token_log_probs(network, batch.source, targets)
         reference_losses = smoothed_loss(picked[:, 0], mean[:, 0], batch.smoothing).sum(1) / lengths[:, 0]
         return Scored(reference_losses.sum(), picked[:, 1:], lengths[:, 1:])
+
+    def for_decoding(self, network: Transformer, *, fast: bool, long_lived: bool) -> Transformer:
+        twin: Transformer = super().for_decoding(network, fast=fast, long_lived=long_lived)
+        if fast and network.device.type == "cpu" and network.decoder.embed_tokens.weight.dtype == torch.float32:
+            twin.compiled = cache(partial(compile_decoder, network))
+        return twin
+
+    def search_rows(
+        self, networks: Sequence[Transformer], rows: Sequence[Row], decoding: Decoding, request: Request
+    ) -> list[list[Hypothesis]]:
+        return search_rows(networks, rows, decoding, request.nbest)
 
     def search(
         self, networks: Sequence[Transformer], source: Tensor, decoding: Decoding, request: Request

@@ -62,7 +62,7 @@ def search(stepper: Stepper, start_token: int, limits: Sequence[int], decoding: 
         beams.advance(best)
         beams.searching &= finished.can_improve(beams)
 
-        live = beams.searching.reshape(-1, groups).any(1).nonzero()[0]
+        live = np.flatnonzero(beams.searching.reshape(-1, groups).any(1))
         if not len(live):
             return finished.ranked()
         if len(live) <= DROP_BELOW * len(beams.limits):
