@@ -113,3 +113,12 @@ def report_checkpoint_reads():
         return load(file, *more, **keywords)
 
     torch.load = reporting
+
+
+def pretend_bf16(has_it):
+    """Say whether the processor multiplies in bf16. Without the instructions, PyTorch emulates them."""
+    from dataclasses import replace
+
+    from mocamp.nn import products
+
+    products.PROCESSOR = replace(products.PROCESSOR, bf16=has_it)

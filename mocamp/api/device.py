@@ -12,4 +12,6 @@ def choose_device(name: str | None) -> torch.device:
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"the device {name} cannot be used ({first_line(error)}); try cpu") from None
+    if device.type not in ("cpu", "cuda"):
+        raise InputError(f"the device {name} is not supported; choose cpu or cuda")
     return device

@@ -33,6 +33,7 @@ class Ability(Enum):
     PREDICT_NEXT = auto()  # name the likeliest token after each prefix of a text, through `next_tokens`
     LEND_WEIGHTS = auto()  # be the starting point of a model of another family
     WRITE_BOS = auto()  # write targets that open with <s>, as BART's do
+    SEARCH_IN_INT8 = auto()  # its fast mode changes only the precision, and soon starts on new weights
     CHANGE_DEPTH = auto()  # start from a teacher with more or fewer layers
     EXPORT_ONNX = auto()  # write a folder that decodes without torch, through `export_onnx`
 

@@ -112,7 +112,7 @@ class GraphSourceAttention(SourceAttention):
 class GraphRmsNorm(nn.RMSNorm):
     def forward(self, x: Tensor) -> Tensor:
         """Spell the norm out, since the exporter does not know it. ONNX Runtime fuses these steps again."""
-        return self.weight * (x / (x.pow(2).mean(-1, keepdim=True) + self.eps).sqrt())
+        return self.weight * (x / (x.pow(2).mean(-1, keepdim=True) + float(self.eps or 0)).sqrt())
 
 
 def for_onnx(network: Network, kind: ProjectionKind) -> Network:
@@ -120,7 +120,7 @@ def for_onnx(network: Network, kind: ProjectionKind) -> Network:
     twin: Network = with_projections(network, kind)
     fused = {SelfAttention: GraphSelfAttention, SourceAttention: GraphSourceAttention, nn.RMSNorm: GraphRmsNorm}
     for module in twin.modules():
-        module.__class__ = fused.get(type(module), type(module))  # type: ignore[arg-type]
+        module.__class__ = fused.get(type(module), type(module))
     return twin
 
 

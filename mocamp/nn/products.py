@@ -19,6 +19,7 @@ MIN_PACKED_WIDTH = 512  # in narrower models, a call to oneDNN costs what its pr
 MIN_INT8_WEIGHTS = 2**16  # in a smaller product, rounding the input costs what int8 saves
 FEW_ROWS = 384  # up to here, most of a plain product's time goes into rearranging its weight
 MANY_ROWS = 128  # from here, any product repays a call to oneDNN
+ROUNDING_ZERO = torch.tensor(128.5)  # the int8 level of zero, and a half that makes truncation round
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,19 +92,27 @@ def in_product_precision(states: Tensor, weight: Tensor) -> tuple[Tensor, Tensor
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Compute `F.linear`, gradients included, for a weight that may have changed since the last call."""
-    if x.is_cpu and x.dim() == 2 and x.dtype == torch.float32:
-        if _bf16_on_cpu:
-            narrow_bias = None if bias is None else bias.bfloat16()
-            return F.linear(with_round_rows(x.bfloat16()), weight.bfloat16(), narrow_bias)[: len(x)].float()
-        if PROCESSOR.slow_blas and len(x) >= MANY_ROWS:
-            product = torch._C._nn.mkldnn_linear(with_round_rows(x).to_mkldnn(), weight.contiguous(), bias)
-            return product.to_dense()[: len(x)]
+    if _bf16_on_cpu and _are_cpu_rows(x):
+        narrow_bias = None if bias is None else bias.bfloat16()
+        return F.linear(with_round_rows(x.bfloat16()), weight.bfloat16(), narrow_bias)[: len(x)].float()
+    return linear_as_given(x, weight, bias)
+
+
+def linear_as_given(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Compute `linear` in the precision of its arguments."""
+    if PROCESSOR.slow_blas and _are_cpu_rows(x) and len(x) >= MANY_ROWS:
+        product = torch._C._nn.mkldnn_linear(with_round_rows(x).to_mkldnn(), weight.contiguous(), bias)
+        return product.to_dense()[: len(x)]
     return F.linear(x, weight, bias)
+
+
+def _are_cpu_rows(x: Tensor) -> bool:
+    return x.is_cpu and x.dim() == 2 and x.dtype == torch.float32
 
 
 def add_weight_gradient(total: Tensor, to_outputs: Tensor, inputs: Tensor) -> None:
     """Add `to_outputs.T @ inputs` to a weight's gradient, in place. (out, in), (M, out), (M, in)."""
-    if PROCESSOR.slow_blas and total.is_cpu and total.dtype == torch.float32:
+    if PROCESSOR.slow_blas and _are_cpu_rows(total):
         total += linear(with_round_rows(to_outputs).T.contiguous(), with_round_rows(inputs).T)
     else:
         total.addmm_(to_outputs.T, inputs)
@@ -120,7 +129,7 @@ class Projection(nn.Module):
         self.weight, self.bias = weight.detach(), None if bias is None else bias.detach()
 
     def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias)
+        return linear_as_given(x, self.weight, self.bias)
 
 
 class PackedProjection(Projection):
@@ -155,9 +164,6 @@ class Int8Projection(Projection):
         )
         y = y[: len(x)]
         return y.mul_(steps) if self.bias is None else torch.addcmul(self.bias, y, steps, out=y)
-
-
-ROUNDING_ZERO = torch.tensor(128.5)  # the level of zero, and a half that makes truncation round
 
 
 def int8_weight(weight: Tensor, *, portable: bool) -> tuple[Tensor, Tensor]:

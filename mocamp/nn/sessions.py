@@ -27,6 +27,8 @@ def open_session(graph: bytes, threads: int, weights: Mapping[str, np.ndarray] |
 
 def side_by_side(work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
     """Deal items out to threads, and give the results in order. A graph runs without Python's lock."""
+    if threads == 1:
+        return list(map(work, items))
     results: list[Any] = [None] * len(items)
     waiting = list(range(len(items)))[::-1]
 

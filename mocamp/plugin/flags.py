@@ -13,9 +13,9 @@ Harmless = Mapping[str, tuple[Any, ...]]  # flags, each with the values that ask
 ADAM = {"optimizer": "adam", "adam_betas": "(0.9, 0.98)", "lr_scheduler": "inverse_sqrt", "clip_norm": 1.0}
 
 
-def option(default: Any, description: str) -> Any:
-    """Declare a config field, which fairseq turns into a flag."""
-    return field(default=default, metadata={"help": description})
+def option(default: Any, description: str, alias: str | None = None) -> Any:
+    """Declare a config field, which fairseq turns into a flag. `alias` is a second spelling of it."""
+    return field(default=default, metadata={"help": description, "argparse_alias": alias})
 
 
 def is_training(args: Namespace) -> bool:

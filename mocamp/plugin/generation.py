@@ -49,12 +49,17 @@ NEEDS_ABILITY = {
 STOCK_DEFAULTS = {one.name: one.default for one in fields(GenerationConfig)}
 # The decoding settings that fairseq has no flag for, by the names of the flags that we add.
 OWN_DECODING_FLAGS = {theirs: SETTINGS[ours] for ours, theirs in FAIRSEQ_NAMES.items() if theirs not in STOCK_DEFAULTS}
+ALIASES = {"cmlm_fast": "--fast"}  # it serves every family
 
 # The translation task's flags, together with ours.
 DecodingConfig: Any = make_dataclass(
     "DecodingConfig",
     [
-        (name, Optional[one.kind] if one.default is None else one.kind, option(one.default, one.help))
+        (
+            name,
+            Optional[one.kind] if one.default is None else one.kind,
+            option(one.default, one.help, ALIASES.get(name)),
+        )
         for name, one in OWN_DECODING_FLAGS.items()
     ],
     bases=(TranslationConfig,),

@@ -16,7 +16,6 @@ from mocamp.decoding import Decoding
 from mocamp.errors import InputError
 from mocamp.families.base import Ability, Family
 from mocamp.families.candidates import Request
-from mocamp.families.ensemble import Ensemble
 from mocamp.formats.checkpoint import load_network
 from mocamp.metrics import METRICS, MetricOptions
 from mocamp.moca.candidates import Ranked, rank_candidates
@@ -85,7 +84,7 @@ class MocaTask(TextTask):
         dtype = next(self.model.parameters()).dtype
         # The shadow's weights stay in fp32, but it computes in the precision that the run has chosen.
         with torch.autocast("cuda", dtype) if source.is_cuda and dtype != torch.float32 else nullcontext():
-            found = Ensemble([self.shadow.network]).search(source, self.decoding, request)
+            found = self.shadow.search(source, self.decoding, request)
         text, metric = self.validator.text, self.validator.metrics(self.validator.first_split)[0]
         references = [text(ids) for ids in target.tolist()]
         sources = [text(ids, "source") for ids in source.tolist()] if self.validator.reads_sources else None

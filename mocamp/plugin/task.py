@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Optional
 
 import torch
@@ -33,6 +33,7 @@ from mocamp.plugin.flags import is_training, option
 from mocamp.plugin.generation import Generator, read_validation_options
 from mocamp.plugin.interactive import Detokenizer, source_tokens
 from mocamp.plugin.model import FairseqModel, model_class, tie_embeddings_by_default, unwrap
+from mocamp.plugin.precision import check_has_bf16, step_in_bf16
 from mocamp.plugin.start import (
     forget_checkpoints,
     starts_from_teacher,
@@ -50,6 +51,7 @@ from mocamp.plugin.validation_flags import (
 @dataclass
 class TextConfig(ValidationConfig):
     folder_tokenizer: bool = option(False, "read raw text (fairseq-interactive's default without --bpe or --tokenizer)")
+    bf16_products: bool = option(False, "in training, multiply in bf16 on a CPU or a GPU; the weights stay in fp32")
 
     post_process: Optional[str] = II("common_eval.post_process")
 
@@ -180,6 +182,8 @@ class TextTask(CommandLineTask):
             self.family.learn_from(unwrap(model), as_corpus(self.dataset(self.cfg.train_subset), self.folder))
         if not self.has_begun:
             self.has_begun = True
+            if self.cfg.bf16_products:
+                check_has_bf16(next(model.parameters()))
             self.validator.prepare()
             self.begin_training(unwrap(model))
             forget_checkpoints()
@@ -197,7 +201,11 @@ class TextTask(CommandLineTask):
         ignore_grad: bool = False,
     ) -> tuple[Any, Any, dict[str, Any]]:
         idle = ignore_grad or sample.get("filler", False)
-        loss, size, log = super().train_step(sample, model, criterion, optimizer, update_num, idle)
+        step = partial(super().train_step, sample, model, optimizer=optimizer, update_num=update_num, ignore_grad=idle)
+        if self.cfg.bf16_products:
+            loss, size, log = step_in_bf16(step, criterion, sample["target"].device)
+        else:
+            loss, size, log = step(criterion=criterion)
         return without_filler(sample, loss, size, log)
 
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:

@@ -1,12 +1,13 @@
 """A MoCa step: ours against the plain one (stock generator, source states repeated K times, rouge-score).
 
-Both use beam search and no dropout, so that they must arrive at the same loss.
+Both use the default diverse search, with a group for each candidate, and no dropout. Generation includes moving the
+shadow, and for ours rounding its weights to int8 again.
 """
 
 import argparse
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -21,7 +22,6 @@ import mocamp
 from mocamp.decoding import Decoding
 from mocamp.families.base import Batch
 from mocamp.families.candidates import Request, padded
-from mocamp.families.ensemble import Ensemble
 from mocamp.families.noise import fixed_noise
 from mocamp.formats.folder import Folder
 from mocamp.formats.text import read_pairs
@@ -31,11 +31,12 @@ from mocamp.metrics.rouge import split_sentences
 from mocamp.moca.candidates import rank_candidates
 from mocamp.moca.loss import Objective, moca_losses
 from mocamp.moca.shadow import Shadow
+from mocamp.nn.products import bf16_products
 from mocamp.symbols import BOS, EOS, PAD
 
 OBJECTIVE = Objective(margin=0.01, length_exponent=1.0, likelihood_weight=1.0)
 Rows = list[list[int]]
-Step = Callable[[Rows, Rows], tuple[float, ...]]  # -> seconds to generate, to judge and to score; activation MB; loss
+Step = Callable[[Rows, Rows], tuple[float, ...]]  # -> seconds to generate, to judge and to score; activation MB
 
 
 @contextmanager
@@ -61,12 +62,12 @@ def timed(model: torch.nn.Module, generate: Callable, judge: Callable, score: Ca
         with activations(model) as kept:
             loss = score(source, target, ranked)
         loss.backward()
-        return generated - started, judged - generated, clock() - judged, sum(kept.values()) / 2**20, loss.item()
+        return generated - started, judged - generated, clock() - judged, sum(kept.values()) / 2**20
 
     return step
 
 
-def ours(path: Path, device: str, decoding: Decoding) -> Step:
+def ours(path: Path, device: str, decoding: Decoding, bf16: bool) -> Step:
     model = mocamp.load(path, device=device)
     network, text = model.network.requires_grad_(), model.folder.target.decode
     shadow, metric = Shadow(network, 0.99), build_metric("rouge", [], MetricOptions(language="en"))
@@ -74,28 +75,39 @@ def ours(path: Path, device: str, decoding: Decoding) -> Step:
     def score(source: torch.Tensor, target: torch.Tensor, ranked: Any) -> torch.Tensor:
         noise = partial(fixed_noise, torch.arange(len(source), device=source.device))
         batch = Batch(source=source, target=target, smoothing=0.0, noise=noise)
-        return moca_losses(network, batch, ranked, OBJECTIVE).total
+        with bf16_products(source.device) if bf16 else nullcontext():
+            return moca_losses(network, batch, ranked, OBJECTIVE).total
+
+    def generate(source: torch.Tensor) -> Any:
+        shadow.follow(network)
+        with bf16_products(source.device) if bf16 else nullcontext():
+            return shadow.search(source, decoding, Request(nbest=decoding.beam))
 
     return timed(
         network,
-        lambda source: Ensemble([shadow.network]).search(source, decoding, Request(nbest=decoding.beam)),
+        generate,
         lambda found, targets: rank_candidates(found, [text(row) for row in targets], text, metric.judge),
         score,
     )
 
 
 def plain(path: Path, device: str, decoding: Decoding) -> Step:
+    from fairseq.search import DiverseBeamSearch
     from fairseq.sequence_generator import SequenceGenerator
     from rouge_score.rouge_scorer import RougeScorer
 
     (model, _, task), (shadow, _, _) = load_stock(path, device), load_stock(path, device)
-    generator = SequenceGenerator(
-        [shadow], task.target_dictionary, decoding.beam, min_len=decoding.min_len, max_len_b=decoding.max_len_b
-    )
+    search = DiverseBeamSearch(task.target_dictionary, decoding.groups, decoding.diversity)
+    lengths = {"min_len": decoding.min_len, "max_len_b": decoding.max_len_b}
+    generator = SequenceGenerator([shadow], task.target_dictionary, decoding.beam, search_strategy=search, **lengths)
     text, rouge = Folder.open(path).target.decode, RougeScorer(["rouge1", "rouge2", "rougeLsum"], use_stemmer=True)
 
     def generate(source: torch.Tensor) -> Any:
-        sample = {"net_input": {"src_tokens": source, "src_lengths": (source != PAD).sum(1)}}
+        with torch.no_grad():
+            for own, other in zip(shadow.parameters(), model.parameters(), strict=True):
+                own.lerp_(other, 0.01)
+        inputs = {"src_tokens": source, "src_lengths": (source != PAD).sum(1)}
+        sample = {"id": torch.arange(len(source), device=source.device), "net_input": inputs}
         return generator.generate([], sample, prefix_tokens=source[:, :1] * BOS if decoding.force_bos else None)
 
     def judge(found: Any, targets: Rows) -> list[list[tuple[float, list[int]]]]:
@@ -137,6 +149,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="each has a new batch")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--bf16-products", action="store_true", help="for ours")
     args = parser.parse_args()
 
     folder = Folder.open(args.model)
@@ -146,10 +159,11 @@ def main() -> None:
         (cut(ids, args.source_tokens or 1024), other) for ids, other in encoded if len(ids) >= (args.source_tokens or 0)
     ]
     lengths = {"min_len": args.target_tokens or 1, "max_len_b": args.target_tokens or 200}
-    decoding = Decoding(beam=args.candidates, force_bos=folder.decoding.get("force_bos", False), **lengths)
+    search = {"beam": args.candidates, "groups": args.candidates, "diversity": 1.0}
+    decoding = Decoding(force_bos=folder.decoding.get("force_bos", False), **search, **lengths)
     contenders = {
-        step.__name__: TimedProcess(step, args.model, args.device, decoding, threads=args.threads)
-        for step in (plain, ours)
+        "plain": TimedProcess(plain, args.model, args.device, decoding, threads=args.threads),
+        "ours": TimedProcess(ours, args.model, args.device, decoding, args.bf16_products, threads=args.threads),
     }
     for contender in contenders.values():
         contender.time([cut(pairs[0][0], 8)], [pairs[0][1]])
@@ -167,9 +181,7 @@ def main() -> None:
         for name, row in medians.items()
     ]
     print_table(["Step", "Total", "Generation", "Metric", "Scoring", "Activations, MB", "Peak MB"], rows)
-    gap = max(abs(a[-1] / b[-1] - 1) for a, b in zip(*results.values(), strict=True))
     print(f"Ours is {medians['plain'][0] / medians['ours'][0]:.2f} times as fast.")
-    print(f"The losses differ by at most {gap:.1e} of their size.")
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ def main() -> None:
     parser.add_argument("--updates", type=int, default=4, help="the first is not timed")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="a GPU trains with --fp16")
+    parser.add_argument("--bf16-products", action="store_true", help="for mocamp, in the place of --fp16")
     args = parser.parse_args()
 
     sizes = zip(("embed-dim", "ffn-embed-dim", "layers", "attention-heads"), SIZES[args.size], strict=True)
@@ -34,7 +35,9 @@ def main() -> None:
         --label-smoothing 0.1 --optimizer adam --lr 1e-4 --clip-norm 1 --weight-decay 0.01
         --max-update {args.updates} --disable-validation --no-save --num-workers 0 --log-format json --log-interval 1
         --max-tokens {args.max_tokens} --required-batch-size-multiple 1""".split()
-    shared.append("--cpu" if args.device == "cpu" else "--fp16")
+    precisions = dict.fromkeys(CONTENDERS, ["--cpu"] if args.device == "cpu" else ["--fp16"])
+    if args.bf16_products:
+        precisions["mocamp"] = ["--bf16-products", *(["--cpu"] if args.device == "cpu" else [])]
     speeds: dict[str, list[float]] = {name: [] for name in CONTENDERS}
     peaks = {}
     with tempfile.TemporaryDirectory() as scratch:
@@ -42,7 +45,7 @@ def main() -> None:
         for _ in range(args.rounds):
             for name, flags in CONTENDERS.items():
                 command = ["fairseq-train", args.data, "--user-dir", mocamp.__path__[0], "--save-dir", scratch]
-                peaks[name] = time_command([*command, *flags.split(), *shared], log)[1]
+                peaks[name] = time_command([*command, *flags.split(), *precisions[name], *shared], log)[1]
                 lines = [line.partition("train_inner | ")[2] for line in log.read_text().splitlines()]
                 records = [json.loads(line) for line in lines if line][1:]
                 # Stock's count includes a BOS for each sentence, which is no target token.

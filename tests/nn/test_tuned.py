@@ -7,7 +7,7 @@ from mocamp.decoding import Decoding
 from mocamp.families.candidates import BEST_ONLY, Request
 from mocamp.families.cmlm.search import mask_predict
 from mocamp.families.registry import family_of
-from mocamp.nn import tuned as module
+from mocamp.nn import products as module
 from mocamp.nn.attention import Folded, Memory
 from mocamp.nn.tuned import for_decoding
 from tests.families.cmlm import oracle
@@ -20,7 +20,7 @@ WIDE = {"encoder_embed_dim": 32, "decoder_embed_dim": 32}  # heads of 16, which 
 @pytest.mark.parametrize("packed", [False, True])
 def test_a_tuned_network_decodes_as_the_original(monkeypatch, arch, packed):
     monkeypatch.setattr(module, "MIN_PACKED_WIDTH", 0 if packed else 999)
-    monkeypatch.setattr(module, "MAX_PACKED_ROWS", 60)
+    monkeypatch.setattr(module, "FEW_ROWS", 60)
     network, source = random_network(arch, dropout=0.5), batch(random_rows(random.Random(0), 4))
     search = family_of(network).search
     expected = search([network], source, Decoding(), BEST_ONLY)
@@ -39,7 +39,7 @@ def test_a_folded_source_gives_the_oracles_tokens(count, longest, kind):
         assert_same_candidates(found(ours, index), oracle.mask_predict([network], source, 4, 5))
 
 
-@pytest.mark.skipif(not module.X86, reason="int8 needs an x86 processor")
+@pytest.mark.skipif(not module.PROCESSOR.onednn, reason="int8 needs an x86 processor")
 def test_int8_stays_close_ignores_the_batch_and_leaves_the_original_alone(monkeypatch):
     def scores(model, count=8):
         reference = batch(references[:count])
@@ -51,7 +51,7 @@ def test_int8_stays_close_ignores_the_batch_and_leaves_the_original_alone(monkey
     sources, references = random_rows(draws, 8), random_rows(draws, 8, shortest=3)
     exact = scores(network)
     torch.testing.assert_close(scores(for_decoding(network, low_precision=True)), exact)  # too narrow to gain
-    monkeypatch.setattr(module, "MIN_INT8_WIDTH", 0)
+    monkeypatch.setattr(module, "MIN_INT8_WEIGHTS", 0)
     int8 = for_decoding(network, low_precision=True)
     assert 1e-4 < (scores(int8) - exact).abs().max() < 0.05
     torch.testing.assert_close(scores(int8, 2), scores(int8)[:2], atol=1e-4, rtol=0)

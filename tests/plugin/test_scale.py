@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.faults import record_shadows, show_a_gpu, spoil_second_batch
+from tests.faults import pretend_bf16, record_shadows, show_a_gpu, spoil_second_batch
 from tests.helpers import assert_same_run, logged, needs_cuda, shadow, weights
 from tests.runner import ROOT, fairseq, refusal, split
 
@@ -82,7 +82,8 @@ def test_precisions_and_recomputation_follow_the_plain_run(training, device, tmp
 
     def train(name, flags):
         steps = "--max-update 2 --save-interval-updates 1 --keep-interval-updates 9"
-        log = fairseq("train", *training, steps, flags, "--save-dir", tmp_path / name, cpu=device == "cpu").log
+        options = {"cpu": device == "cpu", "prelude": partial(pretend_bf16, True)}
+        log = fairseq("train", *training, steps, flags, "--save-dir", tmp_path / name, **options).log
         before, after = (tmp_path / name / f"checkpoint_1_{update}.pt" for update in (1, 2))
         changes = [as_vector(read(after)) - as_vector(read(before)) for read in (weights, shadow) if read(after)]
         return logged(log, "valid")[-1]["loss"], logged(log, "train")[0]["gnorm"], changes
@@ -90,11 +91,19 @@ def test_precisions_and_recomputation_follow_the_plain_run(training, device, tmp
     plain_loss, plain_norm, plain_changes = train("plain", "")
     # The error that each may have, as a share of the change. A run that learned nothing would have 1.
     variants = {"--amp": 0.2, "--checkpoint-activations": 0.01, FP16: 0.2, f"{FP16} --memory-efficient-fp16": 0.2}
+    variants["--bf16-products --checkpoint-activations"] = 0.5
     for index, (flags, tolerance) in enumerate(variants.items()):
         loss, norm, changes = train(str(index), flags)
         assert (loss, norm) == pytest.approx((plain_loss, plain_norm), rel=0.01), flags
         for change, expected in zip(changes, plain_changes, strict=True):
             assert (change - expected).norm() < tolerance * expected.norm(), flags
+    assert (changes[0] - plain_changes[0]).norm() > 1e-3 * plain_changes[0].norm()  # bf16 was really used
+
+
+@pytest.mark.parametrize("training", ["cmlm"], indirect=True)
+def test_bf16_is_refused_where_it_would_be_emulated(training, tmp_path):
+    flags = (*training, "--bf16-products --save-dir", tmp_path)
+    fairseq("train", *flags, prelude=partial(pretend_bf16, False), check=False).refused("cannot multiply in bf16")
 
 
 @pytest.mark.parametrize("training", ["cmlm"], indirect=True)

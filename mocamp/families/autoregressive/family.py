@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mocamp.decoding import Decoding
-from mocamp.families.autoregressive.graph import compile_decoder
+from mocamp.families.autoregressive.graph import Compiler
 from mocamp.families.autoregressive.outputs import beam_search, search_rows
 from mocamp.families.autoregressive.scoring import next_tokens, token_log_probs
 from mocamp.families.base import BITS, Ability, Batch, Family, Likelihood, Mean, Scored
@@ -34,7 +33,9 @@ class AutoregressiveFamily(Family):
     )
     width_setting = "beam"
     logged = ("nll_loss",)
-    abilities = frozenset({Ability.RERANK, Ability.PREDICT_NEXT, Ability.LEND_WEIGHTS, Ability.WRITE_BOS})
+    abilities = frozenset(
+        {Ability.RERANK, Ability.PREDICT_NEXT, Ability.LEND_WEIGHTS, Ability.WRITE_BOS, Ability.SEARCH_IN_INT8}
+    )
     score_settings = ("length_exponent", "position_weights")
 
     def has_architecture(self, arch: str) -> bool:
@@ -66,8 +67,8 @@ class AutoregressiveFamily(Family):
 
     def for_decoding(self, network: Transformer, *, fast: bool, long_lived: bool) -> Transformer:
         twin: Transformer = super().for_decoding(network, fast=fast, long_lived=long_lived)
-        if fast and network.device.type == "cpu" and network.decoder.embed_tokens.weight.dtype == torch.float32:
-            twin.compiled = cache(partial(compile_decoder, network))
+        if network.device.type == "cpu" and network.decoder.embed_tokens.weight.dtype == torch.float32:
+            twin.compiled = Compiler(network, fast=fast)
         return twin
 
     def search_rows(

@@ -1,14 +1,19 @@
 """Compile an autoregressive model to two ONNX graphs: one reads a source, and one takes a step of the search."""
 
+import threading
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
 from mocamp.families.autoregressive.runtime import CompiledDecoder, cache_names, memory_names
+from mocamp.families.hypothesis import Row
 from mocamp.nn.attention import Memory
 from mocamp.nn.config import TransformerConfig
 from mocamp.nn.grid import Grid
 from mocamp.nn.onnx import (
     ONE_TEXT,
+    FloatProjection,
     GraphCache,
     export_graph,
     fast_projection,
@@ -19,8 +24,32 @@ from mocamp.nn.sessions import open_session
 from mocamp.nn.transformer import Transformer
 from mocamp.symbols import EOS
 
-# Tracing takes seconds. The graphs hold no weights, so MoCa's shadow can use the same ones after each update.
-_traced: dict[TransformerConfig, tuple[bytes, bytes]] = {}
+# An exact search is compiled once it has read this many tokens, by when it would have saved the second that this takes.
+WORK_BEFORE_COMPILING, WORK_OF_A_CALL = 8192, 256
+SHARED_FROM_WIDTH = 256  # in a narrower model, a product is over before a second thread has woken
+
+# The graphs hold no weights, so validation and MoCa's shadow use the same ones after each update.
+_traced: dict[tuple[TransformerConfig, bool], tuple[bytes, bytes]] = {}
+_compiling = threading.Lock()  # the tracer has global state
+
+
+class Compiler:
+    """Gives a network in ONNX Runtime: at once in fast mode, and otherwise when that will repay its cost."""
+
+    def __init__(self, network: Transformer, *, fast: bool) -> None:
+        self.network, self.fast, self.work = network, fast, 0
+        self._by_threads: dict[int, CompiledDecoder] = {}
+
+    def __call__(self, rows: Sequence[Row]) -> CompiledDecoder | None:
+        """Give the decoder that should search these sources, or None if PyTorch should."""
+        self.work += WORK_OF_A_CALL + sum(map(len, rows))
+        if not self.fast and self.work < WORK_BEFORE_COMPILING:
+            return None
+        threads = torch.get_num_threads() if self.network.config.decoder.width >= SHARED_FROM_WIDTH else 1
+        with _compiling:
+            if threads not in self._by_threads:
+                self._by_threads[threads] = compile_decoder(self.network, low_precision=self.fast, threads=threads)
+            return self._by_threads[threads]
 
 
 class Read(nn.Module):
@@ -63,18 +92,18 @@ class Step(nn.Module):
         return words, best, log_probs[:, EOS], *(part for cache in caches for part in (cache.keys, cache.values))
 
 
-def compile_decoder(network: Transformer, *, threads: int) -> CompiledDecoder:
-    """Load a network that is on a CPU into ONNX Runtime, with its larger products in int8."""
-    config, twin = network.config, for_onnx(network, fast_projection)
+def compile_decoder(network: Transformer, *, low_precision: bool, threads: int) -> CompiledDecoder:
+    """Load a network that is on a CPU into ONNX Runtime. With `low_precision`, its larger products are in int8."""
+    config, twin = network.config, for_onnx(network, fast_projection if low_precision else FloatProjection)
     modules = Read(twin), Step(twin)
-    if config not in _traced:
-        _traced[config] = _trace_read(modules[0], config), _trace_step(modules[1], config)
+    if (config, low_precision) not in _traced:
+        _traced[config, low_precision] = _trace_read(modules[0], config), _trace_step(modules[1], config)
     read, step = (
         open_session(graph, threads, graph_weights(graph, module))
-        for graph, module in zip(_traced[config], modules, strict=True)
+        for graph, module in zip(_traced[config, low_precision], modules, strict=True)
     )
-    tables = [stack.embed_tokens.weight.detach().numpy() for stack in (network.encoder, network.decoder)]
-    return CompiledDecoder(read, step, *tables, heads=config.decoder.heads)
+    source, target = (stack.embed_tokens.weight.detach().numpy() for stack in (network.encoder, network.decoder))
+    return CompiledDecoder(read, step, source, target, heads=config.decoder.heads, threads=threads)
 
 
 def _trace_read(read: Read, config: TransformerConfig) -> bytes:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mocamp.decoding import Decoding
 from mocamp.errors import NO_FINITE_SCORE, InputError
-from mocamp.families.autoregressive.runtime import CompiledDecoder, CompiledStepper
+from mocamp.families.autoregressive.runtime import CompiledStepper
 from mocamp.families.autoregressive.search import Output, Stepper, search
 from mocamp.families.autoregressive.steps import TorchStepper
 from mocamp.families.batching import batches_by_length
@@ -18,7 +18,7 @@ from mocamp.nn.sessions import side_by_side
 from mocamp.nn.transformer import Transformer
 from mocamp.symbols import PAD
 
-SHARED_FROM_WIDTH = 256
+FEWEST_FOR_A_THREAD = 8  # sources; with fewer, the threads mostly wait for Python
 
 
 def beam_search(networks: Sequence[Transformer], source: Tensor, decoding: Decoding) -> Candidates:
@@ -30,54 +30,33 @@ def search_rows(
     networks: Sequence[Transformer], rows: Sequence[Row], decoding: Decoding, nbest: int
 ) -> list[list[Hypothesis]]:
     """Decode any number of sources, in batches of similar length."""
-    threads, batches = torch.get_num_threads(), list(batches_by_length(rows, decoding.beam, networks[0]))
-    # A narrow model's products are too short to share, so its batches are dealt out to the threads instead.
-    deals_out = _is_compiled(networks, decoding) and not _shares_products(networks[0]) and min(threads, len(rows)) > 1
-    if deals_out and len(batches) < threads:
-        batches = [batch[start::threads] for batch in batches for start in range(min(threads, len(batch)))]
-
-    def decode(batch: list[int]) -> list[list[Output]]:
-        return find_outputs(networks, [rows[index] for index in batch], decoding)
-
-    if deals_out:
-        _compiled(networks[0])  # once, and not in each thread
-    found = side_by_side(decode, batches, threads) if deals_out else map(decode, batches)
-    by_index = {
-        index: outputs for pair in zip(batches, found, strict=True) for index, outputs in zip(*pair, strict=True)
-    }
-    if not all(by_index.values()):
-        raise InputError(NO_FINITE_SCORE)
-    return [
-        [Hypothesis(output.tokens[:-1], output.score, output.capped) for output in by_index[index][:nbest]]
-        for index in range(len(rows))
-    ]
+    results: list[list[Hypothesis]] = [[] for _ in rows]
+    for batch in batches_by_length(rows, decoding.beam, networks[0]):
+        found = find_outputs(networks, [rows[index] for index in batch], decoding)
+        for index, outputs in zip(batch, found, strict=True):
+            if not outputs:
+                raise InputError(NO_FINITE_SCORE)
+            results[index] = [Hypothesis(one.tokens[:-1], one.score, one.capped) for one in outputs[:nbest]]
+    return results
 
 
 @torch.no_grad()
 def find_outputs(networks: Sequence[Transformer], rows: Sequence[Row], decoding: Decoding) -> list[list[Output]]:
-    """Decode one batch of sources."""
+    """Decode one batch of sources. Ensembles and sampling need every word's probability, so PyTorch runs them."""
     first, ceiling = networks[0], min(network.limits[1] for network in networks) - 1
-    limits = [length_limit(len(row), decoding, default=DEFAULT_MAX_LEN, ceiling=ceiling) for row in rows]
-    stepper: Stepper
-    if _is_compiled(networks, decoding):
-        stepper = CompiledStepper(_compiled(first), rows, decoding.beam)
-    else:
-        stepper = TorchStepper(networks, padded(rows, first.device), sampling=decoding.sampling)
-    return search(stepper, first.config.start_token, limits, decoding)
 
+    def run(stepper: Stepper, sources: Sequence[Row]) -> list[list[Output]]:
+        limits = [length_limit(len(row), decoding, default=DEFAULT_MAX_LEN, ceiling=ceiling) for row in sources]
+        return search(stepper, first.config.start_token, limits, decoding)
 
-def _is_compiled(networks: Sequence[Transformer], decoding: Decoding) -> bool:
-    """Say whether ONNX Runtime takes the steps. Ensembles and sampling need the whole vocabulary in PyTorch."""
-    return len(networks) == 1 and networks[0].compiled is not None and not decoding.sampling
-
-
-def _compiled(network: Transformer) -> CompiledDecoder:
-    assert network.compiled is not None
-    return network.compiled(threads=torch.get_num_threads() if _shares_products(network) else 1)
-
-
-def _shares_products(network: Transformer) -> bool:
-    return network.config.decoder.width >= SHARED_FROM_WIDTH
+    compiled = first.compiled(rows) if first.compiled and len(networks) == 1 and not decoding.sampling else None
+    if compiled is None:
+        return run(TorchStepper(networks, padded(rows, first.device), sampling=decoding.sampling), rows)
+    # Threads that do not share the products share the sources.
+    workers = max(min(torch.get_num_threads() // compiled.threads, len(rows) // FEWEST_FOR_A_THREAD), 1)
+    shares = [rows[start::workers] for start in range(workers)]
+    found = side_by_side(lambda share: run(CompiledStepper(compiled, share, decoding.beam), share), shares, workers)
+    return [found[index % workers][index // workers] for index in range(len(rows))]
 
 
 def as_candidates(found: Sequence[Sequence[Output]], count: int, device: torch.device) -> Candidates:

@@ -31,6 +31,7 @@ class CompiledDecoder:
     source_vectors: np.ndarray  # (V, D)
     target_vectors: np.ndarray
     heads: int
+    threads: int  # that share each product
 
     def memorize(self, rows: Sequence[Row]) -> np.ndarray:
         """Encode sources into each layer's keys and values, padded on the right. -> (2 * layers, B, H, S, D / H)."""

@@ -19,7 +19,8 @@ def trained(args: Namespace) -> list[Contender]:
     found = []
     if args.teacher:
         found += [
-            ours("mocamp beam 5", {"beam": 5}, model=args.teacher, batch_sizes=(None, 32)),
+            exact := ours("mocamp beam 5", {"beam": 5}, model=args.teacher, batch_sizes=(None, 32)),
+            in_fast_mode(exact),
             ctranslate2(CTRANSLATE2_BEAM, 5, args.device, model=args.teacher, batch_sizes=(32, 8, 16, 64, 128)),
             ctranslate2(CTRANSLATE2_GREEDY, 1, args.device, model=args.teacher, batch_sizes=(64, 16, 32, 128, 256)),
         ]
@@ -52,7 +53,8 @@ def base_size(args: Namespace, scratch: Path) -> list[Contender]:
         four_passes,
         in_fast_mode(four_passes),
         stock("stock beam 5", {"beam": 5}, **transformer, batch_sizes=(16, 32)),
-        ours("mocamp beam 5", {"beam": 5}, **transformer, batch_sizes=(16, 32)),
+        beam := ours("mocamp beam 5", {"beam": 5}, **transformer, batch_sizes=(16, 8, 32)),
+        in_fast_mode(beam),
         ctranslate2(CTRANSLATE2_BEAM, 5, args.device, **transformer, batch_sizes=(16, 8, 32)),
         ctranslate2(CTRANSLATE2_GREEDY, 1, args.device, **transformer, batch_sizes=(32, 16, 64)),
         one_pass(scratch),
@@ -82,7 +84,7 @@ def ours(name: str, options: dict[str, Any], **fields: Any) -> Contender:
 
 
 def in_fast_mode(exact: Contender) -> Contender:
-    """Describe a CMLM with `--fast`. That changes its search too, so it is a contender and not just a precision."""
+    """Describe a contender with `--fast`, to be reported beside the exact one."""
     return replace(exact, name=f"{exact.name}, --fast", precisions=(FAST,))
 
 

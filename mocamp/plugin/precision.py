@@ -1,0 +1,26 @@
+"""`--bf16-products`. fairseq's own `--bf16` means a TPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from mocamp.errors import InputError
+from mocamp.nn import products
+
+
+def check_has_bf16(weight: torch.Tensor) -> None:
+    """Refuse weights in half precision, and a device that would emulate bf16, which is many times slower than fp32."""
+    if weight.dtype != torch.float32:
+        raise InputError("--bf16-products keeps the weights in fp32; leave out --fp16")
+    on_gpu = weight.is_cuda
+    if not (torch.cuda.is_bf16_supported(including_emulation=False) if on_gpu else products.PROCESSOR.bf16):
+        raise InputError(f"this {'GPU' if on_gpu else 'processor'} cannot multiply in bf16; leave out --bf16-products")
+
+
+def step_in_bf16(step: Callable[..., Any], criterion: Any, device: torch.device) -> Any:
+    """Run fairseq's training step with its products in bf16."""
+    # fairseq switches a GPU's autocast off around the criterion, and a CPU may recompute a layer in the backward pass.
+    in_bf16 = products.bf16_products(device)
+    with products.bf16_products(device):
+        return step(criterion=in_bf16(criterion))
