@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from filelock import FileLock
 
 from mocamp.commands.helpers.toy import toy_corpus
@@ -16,6 +17,11 @@ from tests.runner import ROOT, fairseq, mocamp
 SPLITS = {"train": slice(50, None), "valid": slice(29), "test": slice(29, 50)}
 ALIGNED = "--task cmlm --arch aligned_tiny --max-tokens 512 --validate-interval 9 --save-interval 9"
 BART_SIZES = {"layers": 2, "attention_heads": 2, "ffn_dim": 24}
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
 
 
 @pytest.fixture(scope="session")

@@ -33,7 +33,7 @@ MOCA = (
     "--task moca --criterion moca --arch transformer --moca-candidates 4 --warmup-updates 1 "
     """--eval-bleu-args '{"max_len_b": 20}'"""
 )
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+needs_cuda = pytest.mark.cuda
 
 
 def scramble(module, seed):
