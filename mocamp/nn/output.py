@@ -9,6 +9,8 @@ from torch import Tensor
 
 from mocamp.nn.products import add_weight_gradient, in_product_precision, linear
 
+KEPT_PROBABILITIES = 2**25  # up to this many wait for the backward pass, and any others are computed again
+
 
 def chunk_rows(vocabulary: int, device: torch.device) -> int:
     """Choose enough rows to keep the matrix product efficient, and on a CPU few enough to stay in cache."""
@@ -47,8 +49,7 @@ def word_log_probs(
 ) -> tuple[Tensor, Tensor]:
     """Compute log p(words[i] | states[rows[i]]), and that row's mean log-probability, which label smoothing needs.
 
-    (M, D), (V, D), (P,), (P,) -> (P,), (P,), in fp32. The backward pass computes the logits again. The `bias` (V,) is
-    fixed, and gets no gradient.
+    (M, D), (V, D), (P,), (P,) -> (P,), (P,), in fp32. The `bias` (V,) is fixed, and gets no gradient.
     """
     states, weight = in_product_precision(states, weight)
     picked, mean = _WordLogProbs.apply(states, weight, rows, words, None if bias is None else bias.to(weight.dtype))
@@ -65,29 +66,30 @@ class _WordLogProbs(torch.autograd.Function):
     def forward(
         ctx: Any, states: Tensor, weight: Tensor, rows: Tensor, words: Tensor, bias: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        ctx.save_for_backward(states, weight, rows, words, bias)
         size = chunk_rows(len(weight), states.device)
-        picked, means = states.new_zeros(len(rows), dtype=torch.float32), []
+        picked, means, kept = states.new_zeros(len(rows), dtype=torch.float32), [], []
         for index, chunk in enumerate(states.split(size)):
             if len(chunk):
                 log_probs = mixed_log_probs([linear(chunk, weight, bias)])
                 local = (rows - index * size).clamp(0, len(chunk) - 1)
                 picked = torch.where(rows // size == index, log_probs[local, words], picked)
                 means.append(log_probs.mean(1))
+                kept.append(log_probs if (index + 1) * size * len(weight) <= KEPT_PROBABILITIES else None)
+        ctx.save_for_backward(states, weight, rows, words, bias, *kept)
         return picked, torch.cat(means) if means else picked.clone()
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
         picked, mean = grads
-        states, weight, rows, words, bias = ctx.saved_tensors
+        states, weight, rows, words, bias, *kept = ctx.saved_tensors
         size = chunk_rows(len(weight), states.device)
         total = mean.index_add(0, rows, picked)
         to_states, to_weight = torch.empty_like(states), torch.zeros_like(weight)
-        for start in range(0, len(states), size):
+        for start, log_probs in zip(range(0, len(states), size), kept, strict=True):
             part = slice(start, start + size)
             chunk = states[part]
             # d log p(w) / d logits = onehot(w) - p, and the mean over w has 1 / V in place of the one-hot.
-            to_logits = mixed_log_probs([linear(chunk, weight, bias)]).exp_()
+            to_logits = mixed_log_probs([linear(chunk, weight, bias)]).exp_() if log_probs is None else log_probs.exp()
             to_logits.mul_(-total[part, None]).add_(mean[part, None] / len(weight))
             local = (rows - start).clamp(0, len(chunk) - 1)
             to_logits.index_put_((local, words), picked * (rows // size == start // size), accumulate=True)

@@ -41,7 +41,9 @@ def test_top_k_is_torchs(columns, k):
     assert all(map(torch.equal, top_k(scores, k), scores.topk(k)))
 
 
-def test_the_chunked_output_layer_and_its_gradients():
+@pytest.mark.parametrize("kept", [0, 2_000_000, 2**25])
+def test_the_chunked_output_layer_and_its_gradients(monkeypatch, kept):
+    monkeypatch.setattr("mocamp.nn.output.KEPT_PROBABILITIES", kept)
     torch.manual_seed(0)
     states, weight = torch.randn(300, 8, requires_grad=True), torch.randn(9000, 8, requires_grad=True)
     rows, words, mix = torch.randint(300, (500,)), torch.randint(20, (500,)), torch.randn(2, 500)

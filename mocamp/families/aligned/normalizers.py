@@ -5,10 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mocamp.nn.output import chunk_rows
+from mocamp.nn.output import KEPT_PROBABILITIES, chunk_rows
 from mocamp.nn.products import add_weight_gradient, in_product_precision, linear
-
-KEPT_PROBABILITIES = 2**25  # up to this many wait for the backward pass, and any others are computed again
 
 
 def log_normalizers(states: Tensor, weight: Tensor) -> Tensor:
