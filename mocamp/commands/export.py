@@ -27,7 +27,7 @@ def add_flags(parser: ArgumentParser) -> None:
         "--format",
         choices=("mocamp", "hf", "onnx"),
         default="mocamp",
-        help="hf: a BART for Transformers; onnx: an alignment model for ONNX Runtime",
+        help="hf: an imported model for Transformers; onnx: an alignment model for ONNX Runtime",
     )
     group = parser.add_mutually_exclusive_group()
     group.add_argument("--sentencepiece-model", type=Path, metavar="FILE", help="for data from fairseq-preprocess")
@@ -39,10 +39,10 @@ def run(args: Namespace) -> None:
     tokenizer = {"sentencepiece_model": args.sentencepiece_model, "bpe_codes": args.bpe_codes, "moses": args.moses}
     if args.format == "hf":
         if any(tokenizer.values()):
-            raise InputError("--format hf keeps BART's own tokenizer; leave out the tokenizer flags")
-        from mocamp.pretrained.bart import export_bart
+            raise InputError("--format hf keeps the model's own tokenizer; leave out the tokenizer flags")
+        from mocamp.pretrained.exporting import export_model
 
-        export_bart(args.checkpoint, args.data, args.out, overwrite=args.overwrite)
+        export_model(args.checkpoint, args.data, args.out, overwrite=args.overwrite)
     else:
         export(args.checkpoint, args.data, args.out, onnx=args.format == "onnx", overwrite=args.overwrite, **tokenizer)
 
@@ -68,9 +68,9 @@ def export(
         if moses and bpe_codes is None:
             raise InputError("--moses needs --bpe-codes")
         if sentencepiece_model is not None:
-            folder = replace(folder, tokenizer=SentencePiece.kind, tokenizer_path=sentencepiece_model)
+            folder = replace(folder, tokenizer=SentencePiece.kind, tokenizer_path=sentencepiece_model, imported=None)
         elif bpe_codes is not None:
-            folder = replace(folder, tokenizer=SubwordNmt.kind, tokenizer_path=bpe_codes, moses=moses)
+            folder = replace(folder, tokenizer=SubwordNmt.kind, tokenizer_path=bpe_codes, moses=moses, imported=None)
         _check_tokenizer(folder)
         learn_missing_facts(network, state, folder)
         if onnx:

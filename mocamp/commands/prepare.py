@@ -9,13 +9,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mocamp.api.windows import windows
-from mocamp.commands.helpers.flags import add_field_flags, add_out_flags
+from mocamp.commands.helpers.flags import add_field_flags, add_out_flags, add_prefix_flag
 from mocamp.commands.helpers.vocabulary import train_sentencepiece
 from mocamp.errors import InputError
 from mocamp.formats.agreement import Languages, check_direction, check_not_reversed, is_reversed
 from mocamp.formats.atomic import new_folder
 from mocamp.formats.dictionary import write_dictionary
-from mocamp.formats.folder import LANGUAGE, Folder
+from mocamp.formats.folder import UNNAMED_LANGUAGES, Folder, check_language_flags
+from mocamp.formats.imported import language_tokens
 from mocamp.formats.languages import are_two_languages, language_of
 from mocamp.formats.ownership import SPLITS, data_files
 from mocamp.formats.readers.base import Field
@@ -26,7 +27,6 @@ from mocamp.symbols import SPECIAL_SYMBOLS
 
 logger = logging.getLogger(__name__)
 
-UNNAMED_LANGUAGES = ("src", "tgt")
 LINES_TO_QUOTE = 5
 
 
@@ -40,6 +40,7 @@ class Preparation:
     limits: tuple[int, int] = (1024, 1024)
     vocab_size: int | None = None
     tokenizer_from: Path | None = None
+    prefix: str | None = None  # in place of the one that an imported tokenizer has
 
     def pairs(self, split: str) -> Iterator[Sequence[str]]:
         """Read a split's sources and targets."""
@@ -86,6 +87,7 @@ def add_flags(parser: ArgumentParser) -> None:
         metavar="PATH",
         help="reuse that of a model or data folder, or a SentencePiece file",
     )
+    add_prefix_flag(parser)
     parser.add_argument("--vocab-size", type=int, metavar="N", help="(default: by the corpus's size, up to 32,000)")
     for side in ("source", "target"):
         add_field_flags(parser, f"--{side}-", side)
@@ -103,6 +105,7 @@ def run(args: Namespace) -> None:
         limits=(args.max_source_positions, args.max_target_positions),
         vocab_size=args.vocab_size,
         tokenizer_from=args.tokenizer_from,
+        prefix=args.prefix,
     )
     prepare(plan, args.out, overwrite=args.overwrite)
 
@@ -115,6 +118,10 @@ def prepare(plan: Preparation, out: Path, *, overwrite: bool = False) -> None:
     languages = _choose_languages(plan, lender.languages if lender else UNNAMED_LANGUAGES)
     _check_directions(plan, languages)
     plan = replace(plan, languages=languages)
+    if plan.prefix is not None and not (lender and lender.imported):
+        raise InputError("--prefix needs --tokenizer-from with a folder from mocamp import")
+    if lender:
+        lender = lender.with_choices(_languages_with_tokens(lender, languages), plan.prefix)
     inputs = [origin, *(path for paths in plan.splits.values() for path in paths)]
     with new_folder(out, data_files(out), overwrite=overwrite, inputs=inputs) as scratch:
         for split in plan.splits.keys() - {"train"}:  # these are small, so find their faults first
@@ -129,10 +136,9 @@ def prepare(plan: Preparation, out: Path, *, overwrite: bool = False) -> None:
 
 def _check_flags(plan: Preparation) -> None:
     """Refuse values and paths that cannot work, before any file is read."""
-    for side, limit, language in zip(("source", "target"), plan.limits, plan.languages, strict=True):
+    for side, limit in zip(("source", "target"), plan.limits, strict=True):
         check_range(f"--max-{side}-positions", limit, 3, 2**16)
-        if language is not None and not LANGUAGE.fullmatch(language):
-            raise InputError(f"--{side}-lang may have only letters, digits and underscores, not {language!r}")
+    check_language_flags(plan.languages)
     if plan.vocab_size is not None:
         check_range("--vocab-size", plan.vocab_size, 1, 2**20)
         if plan.tokenizer_from:
@@ -166,6 +172,15 @@ def _check_directions(plan: Preparation, languages: tuple[str, str]) -> None:
         check_direction(plan.describe(split), named, plan.describe("train"), in_training)
     if languages[0] == languages[1]:
         raise InputError(f"--source-lang and --target-lang name files, so they must differ; both are {languages[0]}")
+
+
+def _languages_with_tokens(lender: Folder, languages: tuple[str, str]) -> Languages:
+    """Pick the codes whose tokens a multilingual tokenizer must take. A label such as `src` keeps the lender's."""
+    if lender.imported is None or lender.imported.target_token is None:
+        return None, None
+    tokens = language_tokens(lender.target.symbols)
+    source, target = (code if code in tokens or language_of(code) else None for code in languages)
+    return source, target
 
 
 def _borrow_tokenizer(lender: Folder, languages: tuple[str, str], scratch: Path) -> Folder:

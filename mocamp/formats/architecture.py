@@ -1,6 +1,7 @@
 """fairseq's model arguments, read as a network."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from mocamp.errors import InputError
@@ -9,13 +10,20 @@ from mocamp.families.registry import family_named_by
 from mocamp.nn.config import StackConfig, TransformerConfig
 from mocamp.nn.primitives import ACTIVATIONS
 from mocamp.settings import check_range, declared, flag
+from mocamp.symbols import EOS
 
 Arguments = Mapping[str, Any]
 
 _PER_STACK = ("embed_dim", "ffn_embed_dim", "layers", "attention_heads", "normalize_before", "learned_pos")
+# Fields of `StackConfig` that only an import sets, as `encoder_NAME` and `decoder_NAME`. They have no flags.
+_IMPORTED_PER_STACK = (
+    *("positions", "first_position", "head_width", "scale_attention", "biases", "gated", "rms_norm", "norm_epsilon"),
+    *("relative_buckets", "relative_distance", "output_scale", "output_dropout", "output_bias"),
+)
 # The arguments that decide which function a set of weights computes.
 STRUCTURE = (
-    *(f"{side}_{name}" for side in ("encoder", "decoder") for name in _PER_STACK),
+    *(f"{side}_{name}" for side in ("encoder", "decoder") for name in (*_PER_STACK, *_IMPORTED_PER_STACK)),
+    *("decoder_start_token", "separate_output_layer"),
     *("activation_fn", "layernorm_embedding", "no_scale_embedding", "no_decoder_final_norm"),
     *("share_all_embeddings", "share_decoder_input_output_embed", "max_source_positions", "max_target_positions"),
 )
@@ -61,11 +69,14 @@ def network_config(arguments: Arguments, source_vocabulary: int, target_vocabula
     share_all = bool(arguments.get("share_all_embeddings"))
     if share_all and (encoder.width, encoder.vocabulary) != (decoder.width, decoder.vocabulary):
         raise InputError("--share-all-embeddings needs a joined dictionary and equal encoder and decoder widths")
+    share_output = share_all or bool(arguments.get("share_decoder_input_output_embed"))
+    start_token = arguments.get("decoder_start_token")
     return TransformerConfig(
         encoder=encoder,
         decoder=decoder,
         share_input_embeddings=share_all,
-        share_output_embeddings=share_all or bool(arguments.get("share_decoder_input_output_embed")),
+        share_output_embeddings=share_output and not arguments.get("separate_output_layer"),
+        start_token=EOS if start_token is None else start_token,
         options=_options(arguments, family_in(arguments)),
     )
 
@@ -90,13 +101,14 @@ def _stack(arguments: Arguments, side: str, vocabulary: int) -> StackConfig:
         check_range(flag(name), rate, 0.0, 0.99)
     check_range(flag(limit), positions := arguments.get(limit) or 1024, 3, 2**16)
     width, hidden, layers, heads = (int(arguments[name]) for name in sizes)
-    if width % heads:
+    imported = {name: value for name in _IMPORTED_PER_STACK if (value := arguments.get(f"{side}_{name}")) is not None}
+    if width % heads and "head_width" not in imported:
         raise InputError(f"--{side}-attention-heads {heads} must divide --{side}-embed-dim {width}")
     activation = str(arguments.get("activation_fn") or "relu")
     if activation not in ACTIVATIONS:
         raise InputError(f"--activation-fn {activation} is not supported; choose from {', '.join(ACTIVATIONS)}")
     pre_norm = bool(arguments.get(f"{side}_normalize_before"))
-    return StackConfig(
+    stack = StackConfig(
         vocabulary=vocabulary,
         width=width,
         hidden=hidden,
@@ -114,3 +126,4 @@ def _stack(arguments: Arguments, side: str, vocabulary: int) -> StackConfig:
         activation_dropout=rates["activation_dropout"],
         checkpoint_activations=bool(arguments.get("checkpoint_activations")),
     )
+    return replace(stack, **imported)

@@ -3,18 +3,26 @@
 import json
 import re
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from mocamp.decoding import Decoding, with_plain_names
 from mocamp.errors import InputError, first_line
+from mocamp.formats.agreement import Languages
 from mocamp.formats.dictionary import fingerprint, read_dictionary
+from mocamp.formats.imported import Imported, Side
+from mocamp.formats.imported_tokenizer import ImportedTokenizer
 from mocamp.formats.languages import are_two_languages
-from mocamp.formats.tokenizers import TOKENIZERS, SubwordNmt, Tokenizer
+from mocamp.formats.tokenizers import HuggingFace, SentencePiece, SubwordNmt, Tokenizer
+from mocamp.symbols import BOS
 
-FORMAT = 1
+FORMAT = 2  # it adds `imported`; a folder without that is still written as format 1
+TOKENIZERS: dict[str, type[Tokenizer]] = {
+    cls.kind: cls for cls in (Tokenizer, SentencePiece, HuggingFace, SubwordNmt, ImportedTokenizer)
+}
+UNNAMED_LANGUAGES = ("src", "tgt")
 SETTINGS_FILE = "mocamp.json"
 WEIGHTS_FILE = "model.pt"
 LANGUAGE = re.compile(r"[A-Za-z0-9_]+")
@@ -34,6 +42,8 @@ class Folder:
     moses: bool = False
     split_sentences: bool | None = None  # None: see `splits_sentences`
     decoding: dict[str, Any] = field(default_factory=dict)
+    imported: Imported | None = None
+    dictionary_path: Path | None = None  # the one file for both sides, where other languages were chosen for decoding
     reversed: bool = False  # whether it was opened against the direction that its files are named for
 
     @classmethod
@@ -49,7 +59,9 @@ class Folder:
             settings = json.loads((path / SETTINGS_FILE).read_text(encoding="utf-8-sig"))
             version = settings.pop("format")
             if version <= FORMAT:
-                folder = cls(path=path, tokenizer_path=None, reversed=False, **settings)
+                if "imported" in settings:
+                    settings["imported"] = Imported(**settings["imported"])
+                folder = cls(path=path, tokenizer_path=None, dictionary_path=None, reversed=False, **settings)
                 folder._check()
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise InputError(f"{path / SETTINGS_FILE} is damaged ({first_line(error)}); mend or restore it") from None
@@ -57,6 +69,8 @@ class Folder:
             raise InputError(f"{path} has format {version}, and this mocamp reads up to {FORMAT}; upgrade mocamp")
         if languages:
             folder.reversed = languages != folder.languages and languages == folder.languages[::-1]
+            if folder.reversed and folder.imported and not folder.imported.treats_sides_alike:
+                raise InputError(f"{path} marks its sources and targets differently; prepare the other direction anew")
             folder.source_lang, folder.target_lang = languages
         return folder
 
@@ -85,6 +99,10 @@ class Folder:
             raise ValueError("split_sentences must be true, false or null")
         if not isinstance(self.moses, bool):
             raise ValueError("moses must be true or false")
+        if (self.tokenizer == ImportedTokenizer.kind) != (self.imported is not None):
+            raise ValueError("the imported object and the imported tokenizer go together")
+        if self.imported:
+            self.imported.check()
         self.decoding = with_plain_names(self.decoding)
         self.default_decoding()
 
@@ -97,14 +115,35 @@ class Folder:
             if origin != path / name:
                 shutil.copyfile(origin, path / name)
         keys = ("source_lang", "target_lang", "tokenizer", "moses", "split_sentences", "decoding")
-        settings = {"format": FORMAT, **{key: getattr(self, key) for key in keys}}
+        settings = {"format": 1, **{key: getattr(self, key) for key in keys}}
+        if self.imported:
+            settings.update(format=FORMAT, imported=asdict(self.imported))
         (path / SETTINGS_FILE).write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
 
     def default_decoding(self) -> Decoding:
         return Decoding().updated(self.decoding)
 
+    def with_choices(self, languages: Languages, prefix: str | None) -> "Folder":
+        """Copy an imported model's folder with other language tokens or another prefix. None keeps the stored one."""
+        if prefix is None and not any(languages):
+            return self
+        if self.imported is None:
+            raise InputError("a prefix or a language can be chosen only for a model from mocamp import; leave it out")
+        imported = self.imported if prefix is None else replace(self.imported, prefix=prefix)
+        if any(languages):
+            imported = imported.with_languages(languages, self.target.symbols)
+        return replace(self, imported=imported).with_forced_opening()
+
+    def with_forced_opening(self) -> "Folder":
+        """Copy the folder with the setting that makes a search open each output as the tokenizer opens a target."""
+        if not self.target.prefix:
+            return self
+        token = self.target.prefix[0]
+        forced = {"force_bos": True} if token == BOS else {"first_token": token}
+        return replace(self, decoding={**self.decoding, **forced})
+
     def dictionary(self, lang: str) -> Path:
-        return self.path / f"dict.{lang}.txt"
+        return self.dictionary_path or self.path / f"dict.{lang}.txt"
 
     def binarized(self, split: str, lang: str) -> Path:
         """Give the path of a split's `.bin` and `.idx` files, without the suffix."""
@@ -124,18 +163,27 @@ class Folder:
 
     @cached_property
     def source(self) -> Tokenizer:
-        return self._tokenizer(self.source_lang).for_sources()
+        return self._tokenizer(self.source_lang, "source").for_sources()
 
     @cached_property
     def target(self) -> Tokenizer:
-        return self._tokenizer(self.target_lang)
+        return self._tokenizer(self.target_lang, "target")
 
-    def _tokenizer(self, lang: str) -> Tokenizer:
+    def _tokenizer(self, lang: str, side: Side) -> Tokenizer:
         cls, symbols = TOKENIZERS[self.tokenizer], read_dictionary(self.dictionary(lang))
         if cls.file is None:
             return cls(symbols)
         path = self.tokenizer_path or self.path / cls.file
+        if self.imported:
+            return ImportedTokenizer(symbols, path, self.imported, side)
         return SubwordNmt(symbols, path, lang) if self.moses else cls(symbols, path)
+
+
+def check_language_flags(languages: Languages) -> None:
+    """Refuse a code that cannot be part of a file's name."""
+    for side, language in zip(("source", "target"), languages, strict=True):
+        if language is not None and not LANGUAGE.fullmatch(language):
+            raise InputError(f"--{side}-lang may have only letters, digits and underscores, not {language!r}")
 
 
 def _has_pair(path: Path, source: str, target: str) -> bool:

@@ -15,7 +15,11 @@ GRAPH_FILE, SEARCH_FILE, PROGRAM_FILE, REQUIREMENTS_FILE = (
     "requirements.txt",
 )
 ONNX_FILES = (GRAPH_FILE, SEARCH_FILE, PROGRAM_FILE, REQUIREMENTS_FILE)
-PACKAGES_BY_TOKENIZER = {"sentencepiece": ["sentencepiece"], "subword-nmt": ["subword-nmt"]}
+PACKAGES_BY_TOKENIZER = {
+    "sentencepiece": ["sentencepiece"],
+    "subword-nmt": ["subword-nmt"],
+    "imported": ["sentencepiece", "tokenizers"],
+}
 
 _TRANSLATE_MODULE = '''"""`load(folder).generate(texts)` translates with an exported model."""
 

@@ -5,9 +5,8 @@ A file's name is no proof, since a user may have a `test.jsonl` too. The folder'
 
 from pathlib import Path
 
-from mocamp.formats.folder import SETTINGS_FILE, WEIGHTS_FILE, Folder
+from mocamp.formats.folder import SETTINGS_FILE, TOKENIZERS, WEIGHTS_FILE, Folder
 from mocamp.formats.onnx_folder import ONNX_FILES, PROGRAM_FILE
-from mocamp.formats.tokenizers import TOKENIZERS
 
 SPLITS = ("train", "valid", "test")
 

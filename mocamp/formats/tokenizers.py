@@ -29,7 +29,8 @@ class Tokenizer:
 
     kind: ClassVar[str] = "space"
     file: ClassVar[str | None] = None
-    prefix: ClassVar[tuple[int, ...]] = ()
+    prefix: tuple[int, ...] = ()  # the ids before each text
+    suffix: tuple[int, ...] = (EOS,)  # and after it
 
     def __init__(self, symbols: Sequence[str], path: Path | None = None) -> None:
         self.symbols, self.path = symbols, path
@@ -45,9 +46,9 @@ class Tokenizer:
         return normalize_source(text) if self.normalizes else text
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """Turn each text into ids that end in EOS."""
+        """Turn each text into ids that end in EOS. Only the first mBART's sources have a token after that."""
         normalized = [self.normalize(text) for text in texts]
-        return [[*self.prefix, *ids, EOS] for ids in self._encode(normalized)]
+        return [[*self.prefix, *ids, *self.suffix] for ids in self._encode(normalized)]
 
     def decode(self, ids: Iterable[int]) -> str:
         """Turn ids into text. BOS, padding and EOS leave no trace."""
@@ -152,26 +153,32 @@ def sentencepiece_symbols(processor: Any) -> list[str]:
 
 
 class HuggingFace(Tokenizer):
-    """BART's byte-level BPE. Sources and targets both open with BOS, as in pretraining."""
+    """BART's byte-level BPE, in a folder of format 1. Sources and targets both open with BOS, as in pretraining."""
 
     kind, file, prefix = "huggingface", "tokenizer.json", (BOS,)
 
     def __init__(self, symbols: Sequence[str], path: Path) -> None:
         super().__init__(symbols, path)
-        tokenizers = import_extra("tokenizers", "hf")
-        try:
-            self.backend = tokenizers.Tokenizer.from_file(str(path))
-        except Exception as error:  # the library raises nothing narrower
-            raise InputError(f"{path} is not a tokenizer ({first_line(error)}); restore it") from None
-        self.backend.encode_special_tokens = True
-        self.backend.no_truncation()
-        self.backend.no_padding()
+        self.backend = open_backend(path)
 
     def _encode(self, texts: Sequence[str]) -> Iterable[list[int]]:
         return (row.ids for row in self.backend.encode_batch_fast(list(texts), add_special_tokens=False))
 
     def _decode(self, ids: list[int]) -> str:
         return str(self.backend.decode(ids))
+
+
+def open_backend(path: Path, contents: bytes | None = None) -> Any:
+    """Load a `tokenizer.json` from its path, or from the contents that were read there. It neither cuts nor pads."""
+    tokenizers = import_extra("tokenizers", "hf")
+    try:
+        backend = tokenizers.Tokenizer.from_buffer(path.read_bytes() if contents is None else contents)
+    except Exception as error:  # the library raises nothing narrower
+        raise InputError(f"{path} is not a tokenizer ({first_line(error)}); restore it") from None
+    backend.encode_special_tokens = True
+    backend.no_truncation()
+    backend.no_padding()
+    return backend
 
 
 class SubwordNmt(Tokenizer):
@@ -209,9 +216,9 @@ class SubwordNmt(Tokenizer):
         return str(self.joiner.detokenize(text.split())) if self.joiner else text
 
 
-TOKENIZERS: dict[str, type[Tokenizer]] = {cls.kind: cls for cls in (Tokenizer, SentencePiece, HuggingFace, SubwordNmt)}
-
-
 def cut(ids: list[int], limit: int) -> list[int]:
-    """Shorten a text that is past a model's limit, keeping its beginning and its EOS."""
-    return ids if len(ids) <= limit else [*ids[: limit - 1], EOS]
+    """Shorten a text that is past a model's limit, keeping its beginning, its EOS and any token after that."""
+    if len(ids) <= limit:
+        return ids
+    ending = ids[-2:] if ids[-2] == EOS else [EOS]
+    return [*ids[: limit - len(ending)], *ending]

@@ -30,6 +30,7 @@ from mocamp.plugin.start import (
     read_once,
 )
 from mocamp.plugin.validation import metric_for
+from mocamp.symbols import BOS
 
 
 class CommandLineTask(TranslationTask):
@@ -90,7 +91,7 @@ class CommandLineTask(TranslationTask):
         check_unknown_words(unknown_words, family)
         check_stock_flags(args, cls.name, family)
         check_shards(args, folder)
-        if folder.target.prefix and Ability.WRITE_BOS not in family.abilities:
+        if BOS in folder.target.prefix and Ability.WRITE_BOS not in family.abilities:
             raise InputError(
                 f"{folder.path} has BART's tokenizer, whose <s> {family.description} cannot write; prepare it afresh"
             )

@@ -8,7 +8,8 @@ import torch
 from fairseq.data import LanguagePairDataset, data_utils
 from torch.nn.utils.rnn import pad_sequence
 
-from mocamp.symbols import EOS, PAD
+from mocamp.formats.tokenizers import cut
+from mocamp.symbols import PAD
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ class Pairs(LanguagePairDataset):
         item = super().__getitem__(index)
         for side, sizes in (("source", self.src_sizes), ("target", self.tgt_sizes)):
             if sizes is not None and len(item[side]) > sizes[index]:
-                item[side] = torch.cat([item[side][: sizes[index] - 1], torch.tensor([EOS])])
+                item[side] = torch.tensor(cut(item[side].tolist(), sizes[index]))
         return dict(item)
 
     def batch_by_size(

@@ -31,7 +31,7 @@ def test_an_imported_model_keeps_its_output_and_settings(bart, bart_source, raw)
     texts = read_lines(raw / "test.en")[:5]
     assert our_output(bart, texts, beam=1) == transformers_output(bart_source, texts, num_beams=1)
     expected = {"beam": 3, "no_repeat_ngram": 2, "force_bos": True, "min_len": 3, "max_len_b": 10}
-    assert json.loads((bart / "mocamp.json").read_text())["decoding"] == expected
+    assert json.loads((bart / "mocamp.json").read_text())["decoding"].items() >= expected.items()
 
 
 def test_special_symbols_stay_text(bart):
@@ -74,7 +74,9 @@ def test_a_round_trip_changes_nothing(bart, bart_source, tmp_path):
 
 
 def test_other_architectures_are_refused_by_name(cmlm_model, tmp_path):
-    transformers.T5Config().save_pretrained(tmp_path / "other")
-    assert mocamp("import", tmp_path / "other", "--out", tmp_path / "out", check=False).refused("t5")
-    assert mocamp("export", cmlm_model, "--format hf --out", tmp_path / "out", check=False).refused("needs a BART")
+    transformers.GPT2Config().save_pretrained(tmp_path / "other")
+    assert mocamp("import", tmp_path / "other", "--out", tmp_path / "out", check=False).refused("gpt2")
+    assert mocamp("export", cmlm_model, "--format hf --out", tmp_path / "out", check=False).refused(
+        "needs a model from mocamp import"
+    )
     assert [path.name for path in tmp_path.iterdir()] == ["other"]

@@ -29,8 +29,8 @@ def test_a_damaged_model_is_named(model, name, damage):
 
 
 def test_a_newer_format_is_refused_by_name(model):
-    (model / "mocamp.json").write_text(json.dumps({"format": 2, "anything": "else"}))
-    with pytest.raises(mocamp.InputError, match="format 2"):
+    (model / "mocamp.json").write_text(json.dumps({"format": 3, "anything": "else"}))
+    with pytest.raises(mocamp.InputError, match="format 3"):
         mocamp.load(model)
 
 

@@ -62,6 +62,18 @@ def add_field_flags(parser: ArgumentParser, prefix: str, default: str) -> None:
     )
 
 
+def add_prefix_flag(parser: ArgumentParser) -> None:
+    """Add `--prefix`."""
+    parser.add_argument("--prefix", metavar="TEXT", help='opens an imported model\'s sources, as in "summarize: "')
+
+
+def add_choice_flags(parser: ArgumentParser) -> None:
+    """Add the flags that choose an imported model's prefix and languages."""
+    add_prefix_flag(parser)
+    for side in ("source", "target"):
+        parser.add_argument(f"--{side}-lang", metavar="CODE", help=f"the {side}'s language, for a multilingual model")
+
+
 def add_device_flag(parser: ArgumentParser) -> None:
     """Add `--device`."""
     parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
