@@ -65,9 +65,13 @@ class Cache:
         """Give the position of each key, once the grid's rows have joined them at this step (1,). -> (1, keys)."""
         return torch.arange(self.used + grid.width, device=step.device)[None] // grid.width
 
-    def keep(self, groups: Tensor) -> None:
+    def keep(self, groups: Tensor, places: Tensor, width: int) -> None:
+        """Keep only these groups (G,), and of each step's `width` entries in them only these places (G, kept)."""
         assert self.store is not None
-        self.store = self.store.index_select(1, groups)
+        by_step = self.store[:, :, :, : self.used].unflatten(3, (-1, width))
+        kept = by_step[:, groups[:, None], :, :, places]  # (G, kept, 2, H, steps, D / H)
+        self.store = kept.permute(2, 0, 3, 4, 1, 5).flatten(3, 4)
+        self.used = self.store.size(3)
 
 
 class Attention(nn.Module):

@@ -14,7 +14,8 @@ class Grid(NamedTuple):
     groups: int
     width: int
     slots: Tensor | None = None  # (M,) each row's place in the flattened grid; None when the rows fill it
-    mask: Tensor | None = None  # (G, 1, 1 or width, keys) the keys that a place may see; None for all
+    mask: Tensor | None = None  # (G or 1, 1, 1 or width, keys) the keys that a place may see; None for all
+    copies: Tensor | None = None  # (G * width,) the row in each place, if a row may stand in several groups
 
     @classmethod
     def of(cls, counts: Tensor, device: torch.device) -> "Grid":
@@ -36,7 +37,9 @@ class Grid(NamedTuple):
 
     def pad(self, rows: Tensor, value: float = 0) -> Tensor:
         """Put packed rows in their places. (M, ...) -> (G, width, ...)."""
-        if self.slots is not None:
+        if self.copies is not None:
+            rows = rows.index_select(0, self.copies)
+        elif self.slots is not None:
             rows = rows.new_full((self.groups * self.width, *rows.shape[1:]), value).index_copy_(0, self.slots, rows)
         return rows.unflatten(0, (self.groups, self.width))
 

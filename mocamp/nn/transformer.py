@@ -58,8 +58,7 @@ class Stack(nn.Module):
         else:
             x = torch.add(self.embed_positions(positions + self.config.first_position), vectors, alpha=self.scale)
         if self.relative_bias is not None:
-            places = (positions[None], caches[0].positions(grid, positions)) if caches else (grid.pad(positions),) * 2
-            grid = self.relative_bias.added_to(grid, *places)
+            grid = self.relative_bias.added_to(grid, *_attending_positions(positions, grid, caches))
         x = dropout(self.layernorm_embedding(x), self.config.dropout, self.training)
         recompute = self.config.checkpoint_activations and torch.is_grad_enabled()
         for index, layer in enumerate(self.layers):
@@ -73,6 +72,16 @@ class Stack(nn.Module):
             x = checkpoint(layer, x, *context, use_reentrant=False) if recompute else layer(x, *context)
         x = dropout(self.layer_norm(x), self.config.dropout, self.training and self.config.output_dropout)
         return x if self.config.output_scale == 1 else x * self.config.output_scale
+
+
+def _attending_positions(positions: Tensor, grid: Grid, caches: Sequence[Cache] | None) -> tuple[Tensor, Tensor]:
+    """Find the positions of a grid's queries (G or 1, width) and of its keys (G or 1, keys)."""
+    if caches:
+        return positions[None], caches[0].positions(grid, positions)
+    if grid.copies is not None:  # each group is a whole text from its start
+        places = torch.arange(grid.width, device=positions.device)[None]
+        return places, places
+    return grid.pad(positions), grid.pad(positions)
 
 
 class Decoder(Stack):

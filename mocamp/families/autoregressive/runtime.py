@@ -70,9 +70,11 @@ class CompiledStepper:
         self.decoder.step.run_with_iobinding(self.binding)
         return self.options
 
-    def keep(self, sources: np.ndarray) -> None:
-        self.memory, self.lengths = self.memory.take(sources, 1), self.lengths[sources]
-        self._lay_out((sources[:, None] * self.beams + np.arange(self.beams)).ravel(), self.caches.shape[3])
+    def keep(self, sources: np.ndarray, places: np.ndarray) -> None:
+        if len(sources) < len(self.lengths):
+            self.memory, self.lengths = self.memory.take(sources, 1), self.lengths[sources]
+        kept_rows, self.beams = (sources[:, None] * self.beams + places).ravel(), places.shape[1]
+        self._lay_out(kept_rows, self.caches.shape[3])
 
     def _lay_out(self, kept_rows: np.ndarray | slice, capacity: int) -> None:
         """Move these beams to caches with room for `capacity` steps, and show the graph where everything lies."""

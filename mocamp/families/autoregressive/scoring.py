@@ -17,7 +17,8 @@ class PrefixTree(NamedTuple):
 
     tokens: Tensor  # (M,) a prefix's last token
     positions: Tensor  # (M,)
-    grid: Grid  # grouped by source; a node sees itself and its ancestors
+    grid: Grid  # grouped by target; a node stands in each target that has its prefix, and sees the places before it
+    by_source: Grid
     nodes: Tensor  # (B, K, N) the node that predicts each target token
 
 
@@ -32,22 +33,23 @@ def prefix_tree(targets: Tensor, start_token: int) -> PrefixTree:
     local = (is_node.flatten(1).cumsum(1) - 1).view_as(targets).gather(1, first)
 
     sizes = is_node.sum((1, 2))
-    grid = Grid.of(sizes.cpu(), device)
-    source, target, position = is_node.nonzero(as_tuple=True)
-    ancestors = local[source, target].gather(1, torch.arange(length, device=device).minimum(position[:, None]))
-    sees = torch.zeros(len(source), grid.width, dtype=torch.bool, device=device).scatter_(1, ancestors, True)
+    nodes = (local + (sizes.cumsum(0) - sizes)[:, None, None]).masked_fill(~real, 0)
+    own_places = is_node.flatten().nonzero()[:, 0]
+    causal = torch.ones(1, 1, length, length, dtype=torch.bool, device=device).tril()
     return PrefixTree(
-        tokens=inputs[source, target, position],
-        positions=position,
-        grid=grid._replace(mask=grid.pad(sees, True)[:, None]),
-        nodes=local + (sizes.cumsum(0) - sizes)[:, None, None],
+        tokens=inputs.flatten()[own_places],
+        positions=own_places % length,
+        grid=Grid(len(targets) * count, length, own_places, causal, copies=nodes.flatten()),
+        by_source=Grid.of(sizes.cpu(), device),
+        nodes=nodes,
     )
 
 
 def prefix_states(network: Transformer, source: Tensor, tree: PrefixTree) -> Tensor:
     """Run the decoder on each of a tree's prefixes. -> (M, D)."""
     decoder = network.decoder
-    return decoder(decoder.embed_tokens(tree.tokens), tree.positions, tree.grid, source=network.encode(source))
+    vectors, memory = decoder.embed_tokens(tree.tokens), network.encode(source)
+    return decoder(vectors, tree.positions, tree.grid, by_source=tree.by_source, source=memory)
 
 
 def next_tokens(network: Transformer, source: Tensor, target: Tensor) -> Tensor:

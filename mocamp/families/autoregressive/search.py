@@ -18,7 +18,7 @@ from mocamp.families.autoregressive.constraints import Options, ban, banned_word
 from mocamp.families.hypothesis import Row
 from mocamp.symbols import EOS
 
-DROP_BELOW = 0.8  # dropping finished sources copies the caches, so wait until only this share is left
+DROP_BELOW = 0.8  # dropping finished beams copies the caches, so wait until only this share is left
 
 
 class Stepper(Protocol):
@@ -30,8 +30,8 @@ class Stepper(Protocol):
         `origins` (B, K, step + 1) tells which of the source's K places held the beam at each step, this one included.
         """
 
-    def keep(self, sources: np.ndarray) -> None:
-        """Drop all sources but these."""
+    def keep(self, sources: np.ndarray, places: np.ndarray) -> None:
+        """Drop all sources but these (B,), and all of their beams but those in these places (B, K)."""
 
 
 class Output(NamedTuple):
@@ -62,12 +62,22 @@ def search(stepper: Stepper, start_token: int, limits: Sequence[int], decoding: 
         beams.advance(best)
         beams.searching &= finished.can_improve(beams)
 
-        live = np.flatnonzero(beams.searching.reshape(-1, groups).any(1))
-        if not len(live):
+        if not beams.searching.any():
             return finished.ranked()
-        if len(live) <= DROP_BELOW * len(beams.limits):
-            beams.keep(live)
-            stepper.keep(live)
+        if np.count_nonzero(beams.searching) <= DROP_BELOW * len(beams.searching):
+            drop_finished(beams, stepper)
+
+
+def drop_finished(beams: "Beams", stepper: Stepper) -> None:
+    """Drop the finished sources, and as many finished groups as every other source has, if that saves enough."""
+    searching = beams.searching.reshape(-1, beams.groups)
+    counts = searching.sum(1)
+    sources = np.flatnonzero(counts)
+    if len(sources) * counts.max() <= DROP_BELOW * searching.size:
+        groups = (~searching[sources]).argsort(axis=1, kind="stable")[:, : counts.max()]  # searching ones first
+        places = (groups[:, :, None] * beams.width + np.arange(beams.width)).reshape(len(sources), -1)
+        beams.keep(sources, groups, places)
+        stepper.keep(sources, places)
 
 
 class Beams:
@@ -97,14 +107,17 @@ class Beams:
         self.origins = np.concatenate([self.origins.take(parents, 0), self.own_places], 1)
         self.step += 1
 
-    def keep(self, sources: np.ndarray) -> None:
-        """Drop all sources but these."""
-        groups = (sources[:, None] * self.groups + np.arange(self.groups)).ravel()
-        rows = (sources[:, None] * self.count + np.arange(self.count)).ravel()
-        self.limits = self.limits[sources]
-        self.group_ids, self.searching = self.group_ids[groups], self.searching[groups]
-        self.last_words, self.scores, self.tokens = self.last_words[rows], self.scores[rows], self.tokens[rows]
-        self.log_probs, self.origins, self.own_places = self.log_probs[rows], self.origins[rows], self.own_places[rows]
+    def keep(self, sources: np.ndarray, groups: np.ndarray, places: np.ndarray) -> None:
+        """Keep these sources (B,), and these of their groups (B, G), whose beams are in these places (B, K)."""
+        group_rows = (sources[:, None] * self.groups + groups).ravel()
+        rows = (sources[:, None] * self.count + places).ravel()
+        self.limits, self.groups, self.count = self.limits[sources], groups.shape[1], places.shape[1]
+        self.group_ids, self.searching = self.group_ids[group_rows], self.searching[group_rows]
+        self.last_words, self.scores = self.last_words[rows], self.scores[rows]
+        self.tokens, self.log_probs = self.tokens[rows], self.log_probs[rows]
+        # A beam's ancestors are all in its own group, so they move as far as it does.
+        new_places = np.arange(len(rows), dtype=np.int32)[:, None] % self.count
+        self.origins, self.own_places = self.origins[rows] - self.own_places[rows] + new_places, new_places
 
 
 def allowed_options(stepper: Stepper, beams: Beams, decoding: Decoding) -> Options:
@@ -176,7 +189,7 @@ class Finished:
         length = beams.step + 1
         ends = best.words[:, : self.width] == EOS
         if self.decoding.at_limit == "cut":
-            ends |= (beams.limits == length).repeat(self.groups)[:, None]
+            ends |= (beams.limits == length).repeat(beams.groups)[:, None]
         for row, rank in zip(*(indices.tolist() for indices in ends.nonzero()), strict=True):
             group, score = beams.group_ids[row], best.totals.item(row, rank) / length**self.decoding.length_penalty
             if beams.searching[row] and score > self.to_beat[group]:
@@ -185,7 +198,7 @@ class Finished:
                 log_probs = [*beams.log_probs[parent].tolist(), best.gains.item(row, rank)]
                 if tokens[-1] != EOS:
                     tokens, log_probs = [*tokens, EOS], [*log_probs, 0.0]
-                self._add(group, Output(tokens, log_probs, score, len(tokens) > beams.limits.item(row // self.groups)))
+                self._add(group, Output(tokens, log_probs, score, len(tokens) > beams.limits.item(row // beams.groups)))
 
     def _add(self, group: int, output: Output) -> None:
         kept = self.outputs[group] = _best_outputs([*self.outputs[group], output])[: self.width]
@@ -197,7 +210,7 @@ class Finished:
         hopes = beams.scores.reshape(-1, self.width).max(1) / np.float64(beams.step) ** self.decoding.length_penalty
         promising = hopes > self.to_beat.take(beams.group_ids)
         if self.decoding.at_limit == "cut":
-            promising &= (beams.limits > beams.step).repeat(self.groups)
+            promising &= (beams.limits > beams.step).repeat(beams.groups)
         return promising
 
     def ranked(self) -> list[list[Output]]:

@@ -25,6 +25,7 @@ class TorchStepper:
 
     def step(self, last_words: np.ndarray, origins: np.ndarray, count: int) -> Options:
         sources, beams, steps = origins.shape
+        self.beams = beams
         is_ancestor = (origins[..., None] == np.arange(beams, dtype=origins.dtype)).reshape(sources, 1, beams, -1)
         grid = Grid(sources, beams, mask=self._on_device(is_ancestor) if beams > 1 else None)
         last, position = self._on_device(last_words.ravel()), torch.full((1,), steps - 1, device=self.device)
@@ -44,12 +45,12 @@ class TorchStepper:
         words = top_k(keys, min(count, keys.size(1)))[1]
         return words, log_probs.gather(1, words), log_probs[:, EOS].clone()
 
-    def keep(self, sources: np.ndarray) -> None:
-        kept = self._on_device(sources)
+    def keep(self, sources: np.ndarray, places: np.ndarray) -> None:
+        kept, kept_places = self._on_device(sources), self._on_device(places)
         self.memories = [[layer.select(kept) for layer in memory] for memory in self.memories]
         for caches in self.caches:
             for cache in caches:
-                cache.keep(kept)
+                cache.keep(kept, kept_places, self.beams)
 
     def _on_device(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
