@@ -36,6 +36,7 @@ def parse_flags() -> argparse.Namespace:
     add = parser.add_argument
     add("--test", type=Path, nargs=2, required=True, metavar=("SOURCE", "REFERENCE"))
     add("--teacher", type=Path, metavar="MODEL", help="an autoregressive model")
+    add("--imported", type=Path, metavar="MODEL", help="a folder from mocamp import, decoded with its settings")
     add("--shallow", type=Path, metavar="MODEL", help="an autoregressive student with a shallow decoder")
     add("--cmlm", type=Path, metavar="MODEL", help="a CMLM, decoded with its folder's settings")
     add("--stock-cmlm", type=Path, metavar="MODEL", help="stock fairseq's CMLM")
@@ -53,7 +54,7 @@ def parse_flags() -> argparse.Namespace:
     add("--plot", type=Path, metavar="FILE", help="draw trained models' BLEU against their speed")
     args = parser.parse_args()
 
-    args.trained = any((args.teacher, args.shallow, args.cmlm, args.stock_cmlm, args.student))
+    args.trained = any((args.teacher, args.imported, args.shallow, args.cmlm, args.stock_cmlm, args.student))
     if args.seconds <= 0 or args.tolerance < 0 or args.warm_up < 0:
         parser.error("--seconds must be above 0, and --tolerance and --warm-up at least 0")
     if args.plot and not args.trained:
@@ -83,6 +84,10 @@ def with_model_ready(contender: Contender, scratch: Path) -> Contender:
     if contender.random_weights and not contender.model.exists():
         internals.write_random_model(contender.model, contender.random_weights)
     internals.check_model_folder(contender.model)
+    if contender.prefix is not None:
+        exported = internals.exported_for_transformers(contender.model, scratch)
+        is_converted = contender.engine == "ctranslate"
+        return replace(contender, model=internals.converted_from_transformers(exported) if is_converted else exported)
     if contender.engine == "ctranslate":
         return replace(contender, model=internals.converted_for_ctranslate2(contender.model, scratch))
     return contender

@@ -20,6 +20,7 @@ class Contender:
     options: Mapping[str, Any] = field(default_factory=dict)  # the search's settings, as its engine spells them
     precisions: tuple[str, ...] = (FULL_PRECISION,)
     batch_sizes: tuple[int | None, ...] = (None,)  # None leaves the batching to the engine
+    prefix: str | None = None  # what a peer puts before each source, if the model was imported
     random_weights: Mapping[str, Any] | None = None  # fairseq's arguments for a model that is yet to be written
 
 

@@ -1,6 +1,8 @@
 """What the benchmark needs from mocamp beyond its public API. Only `schedules.py` reaches as far inside."""
 
 import shutil
+import subprocess
+import sys
 import tempfile
 from argparse import Namespace
 from collections.abc import Mapping
@@ -101,3 +103,19 @@ def converted_for_ctranslate2(path: Path, scratch: Path) -> Path:
     if folder.tokenizer == "sentencepiece":
         shutil.copy(path / "sentencepiece.model", out)
     return out
+
+
+@cache
+def exported_for_transformers(path: Path, scratch: Path) -> Path:
+    """Export an imported model, and give the new folder."""
+    out = Path(tempfile.mkdtemp(dir=scratch), "exported")
+    subprocess.run([sys.executable, "-m", "mocamp", "export", path, "--format", "hf", "--out", out], check=True)
+    return out
+
+
+@cache
+def converted_from_transformers(exported: Path) -> Path:
+    """Convert an export for CTranslate2, in fp32, and give the new folder."""
+    from ctranslate2.converters import TransformersConverter
+
+    return Path(TransformersConverter(str(exported), copy_files=["tokenizer.json"]).convert(f"{exported}-converted"))

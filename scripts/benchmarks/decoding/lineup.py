@@ -8,7 +8,10 @@ from typing import Any
 from benchmarks.decoding import schedules
 from benchmarks.decoding.contender import FAST, FULL_PRECISION, Contender
 
+from mocamp.formats.folder import Folder
+
 CTRANSLATE2_BEAM, CTRANSLATE2_GREEDY = "CTranslate2 beam 5", "CTranslate2 greedy"
+TRANSFORMERS, CTRANSLATE2_IMPORTED = "Transformers", "CTranslate2"
 STOCK_CMLM = "stock CMLM, T=10, ℓ=5"
 STOCK_MASK_PREDICT = {"iter_decode_max_iter": 9, "iter_decode_force_max_iter": True, "iter_decode_with_beam": 5}
 BASE = {"embed_dim": 512, "ffn_embed_dim": 2048, "layers": 6, "attention_heads": 8}
@@ -24,6 +27,8 @@ def trained(args: Namespace) -> list[Contender]:
             ctranslate2(CTRANSLATE2_BEAM, 5, args.device, model=args.teacher, batch_sizes=(32, 8, 16, 64, 128)),
             ctranslate2(CTRANSLATE2_GREEDY, 1, args.device, model=args.teacher, batch_sizes=(64, 16, 32, 128, 256)),
         ]
+    if args.imported:
+        found += imported(args.imported, args.device)
     if args.shallow:
         name = "shallow student, greedy in CTranslate2"
         found.append(ctranslate2(name, 1, args.device, model=args.shallow, batch_sizes=(64, 16, 32, 128, 256)))
@@ -39,6 +44,28 @@ def trained(args: Namespace) -> list[Contender]:
             ours(f"{name}, best precision", {}, model=model, precisions=(FAST, FULL_PRECISION)),
         ]
     return found
+
+
+def imported(model: Path, device: str) -> list[Contender]:
+    """List the contenders for an imported model. The peers run its export."""
+    folder = Folder.open(model)
+    decoding, peer = (
+        folder.default_decoding(),
+        {"model": model, "prefix": folder.imported.prefix if folder.imported else ""},
+    )
+    converted = ctranslate2(CTRANSLATE2_IMPORTED, decoding.beam, device, **peer, batch_sizes=(16, 8, 32))
+    search = {
+        "length_penalty": decoding.length_penalty,
+        "no_repeat_ngram_size": decoding.no_repeat_ngram,
+        "min_decoding_length": decoding.min_len,
+        "max_decoding_length": decoding.max_len_b or 200,
+    }
+    return [
+        Contender(name=TRANSFORMERS, engine="hugging_face", **peer, batch_sizes=(16, 8, 32)),
+        replace(converted, options={**converted.options, **search}),
+        exact := ours("mocamp", {"beam": decoding.beam}, model=model, batch_sizes=(None, 16)),
+        in_fast_mode(exact),
+    ]
 
 
 def base_size(args: Namespace, scratch: Path) -> list[Contender]:

@@ -7,12 +7,21 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks.decoding.contender import BATCH_1, BATCHED
-from benchmarks.decoding.lineup import CTRANSLATE2_BEAM, CTRANSLATE2_GREEDY, STOCK_CMLM
+from benchmarks.decoding.lineup import (
+    CTRANSLATE2_BEAM,
+    CTRANSLATE2_GREEDY,
+    CTRANSLATE2_IMPORTED,
+    STOCK_CMLM,
+    TRANSFORMERS,
+)
 from benchmarks.decoding.rounds import Figure
 from benchmarks.harness import print_table
 
-RIVALS = {STOCK_CMLM: "stock CMLM", CTRANSLATE2_BEAM: CTRANSLATE2_BEAM, CTRANSLATE2_GREEDY: CTRANSLATE2_GREEDY}
-MARKERS = {"ours": "o", "ctranslate": "s", "stock": "^"}
+RIVALS = {
+    STOCK_CMLM: "stock CMLM",
+    **{name: name for name in (CTRANSLATE2_BEAM, CTRANSLATE2_GREEDY, TRANSFORMERS, CTRANSLATE2_IMPORTED)},
+}
+MARKERS = {"ours": "o", "ctranslate": "s", "stock": "^", "hugging_face": "D"}
 
 
 def versions() -> str:

@@ -23,6 +23,11 @@ def prepare(contender: Contender, setting: Setting, device: str) -> Translate:
         results = translator.translate_batch(sources, max_batch_size=setting.batch_size, **contender.options)
         return [result.hypotheses[0] for result in results]
 
+    def translate_as_imported(texts: list[str]) -> list[str]:
+        own = load_imported_tokenizer(contender.model)
+        sources = [own.encode(f"{contender.prefix}{text}").tokens for text in texts]
+        return [own.decode(list(map(own.token_to_id, pieces))) for pieces in search(sources)]
+
     def translate(texts: list[str]) -> list[str]:
         if tokenizer is None:
             return [" ".join(words) for words in search([text.split() for text in texts])]
@@ -46,6 +51,8 @@ def prepare(contender: Contender, setting: Setting, device: str) -> Translate:
             pending.update(zip(batch, results, strict=True))
         return [" ".join(pending[index].result().hypotheses[0]) for index in range(len(texts))]
 
+    if contender.prefix is not None:
+        return translate_as_imported
     return translate_at_dictated_lengths if contender.random_weights else translate
 
 
@@ -59,6 +66,14 @@ def load(path: Path, device: str, precision: str, threads: int, workers: int) ->
 
     compute_type = "float32" if precision == FULL_PRECISION else precision
     return Translator(str(path), device, compute_type=compute_type, intra_threads=threads, inter_threads=workers)
+
+
+@cache
+def load_imported_tokenizer(path: Path) -> Any:
+    """Open the tokenizer of a model that was converted from Transformers."""
+    from tokenizers import Tokenizer
+
+    return Tokenizer.from_file(str(path / "tokenizer.json"))
 
 
 @cache
