@@ -19,14 +19,19 @@ def load(
     *others: "str | PathLike[str]",
     reranker: "str | PathLike[str] | None" = None,
     device: str | None = None,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
+    prefix: str | None = None,
 ) -> "Model":
     """Open a model folder, on a GPU where there is one unless `device` says otherwise.
 
     Several folders decode as an ensemble. An autoregressive `reranker` chooses among their candidates.
+    The languages and the `prefix` replace those that an imported model was stored with.
     """
     from mocamp.api.model import Model
 
-    return Model.open(folder, *others, reranker=reranker, device=device)
+    languages = (source_lang, target_lang)
+    return Model.open(folder, *others, reranker=reranker, device=device, languages=languages, prefix=prefix)
 
 
 # fairseq imports this package for `--user-dir`. Everyone else is spared the seconds that fairseq takes to load.

@@ -150,6 +150,15 @@ def corpora():
 
 
 @pytest.fixture(scope="session")
+def tiny_source(built):
+    """Give a tiny random model of `tests.pretrained.tiny` by its name, in Hugging Face's format."""
+    pytest.importorskip("transformers")
+    from tests.pretrained.tiny import TINY
+
+    return lambda name: built(f"tiny-{name}-source", TINY[name].save)
+
+
+@pytest.fixture(scope="session")
 def bart_source(built, raw):
     """A tiny random BART with a byte-level tokenizer, in Hugging Face's format."""
     transformers, tokenizers = pytest.importorskip("transformers"), pytest.importorskip("tokenizers")

@@ -59,7 +59,9 @@ def corpus(tmp_path_factory):
 def test_recipe(request, corpus, tmp_path, recipe, variables, last):
     environment = {**os.environ, **variables, "UPDATES": "2", "TRAIN_FLAGS": f"{SHORT} {NARROW}"}
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    if recipe in ("samsum", "summarization"):
+    if variables.get("DATASET") == "xsum":
+        environment.update(PEGASUS=str(request.getfixturevalue("tiny_source")("pegasus")), TRAIN_FLAGS=SHORT)
+    elif recipe in ("samsum", "summarization"):
         environment.update(BART=str(request.getfixturevalue("bart_source")), TRAIN_FLAGS=SHORT)
     if recipe in ("multi30k", "en-zh"):  # a one-pass model takes no length limit, so the others get theirs this way
         environment.update(TRAIN_FLAGS=f"--max-target-positions 48 {NARROW}")

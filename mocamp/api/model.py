@@ -16,6 +16,7 @@ from mocamp.decoding import Decoding
 from mocamp.errors import InputError
 from mocamp.families.candidates import Request, padded
 from mocamp.families.ensemble import Ensemble
+from mocamp.formats.agreement import Languages
 from mocamp.formats.checkpoint import load_network, read_checkpoint
 from mocamp.formats.folder import SETTINGS_FILE, WEIGHTS_FILE, Folder
 from mocamp.nn.transformer import Transformer
@@ -32,11 +33,18 @@ class Model:
 
     @classmethod
     def open(
-        cls, path: FolderPath, *others: FolderPath, reranker: FolderPath | None = None, device: str | None = None
+        cls,
+        path: FolderPath,
+        *others: FolderPath,
+        reranker: FolderPath | None = None,
+        device: str | None = None,
+        languages: Languages = (None, None),
+        prefix: str | None = None,
     ) -> "Model":
         """Open model folders. The first gives the tokenizer and the decoding defaults."""
         folder = Folder.open(_weights_in(path).parent)
-        return cls(open_ensemble([path, *others], reranker, folder, device), folder)
+        chosen = folder.for_decoding(languages, prefix)
+        return cls(open_ensemble([path, *others], reranker, folder, device), chosen)
 
     @property
     def network(self) -> Transformer:

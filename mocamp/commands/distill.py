@@ -26,7 +26,7 @@ from mocamp.api.windows import windows
 from mocamp.commands.decoding_flags import add_decoding_flags, decoding_changes
 from mocamp.commands.helpers.flags import add_device_flag, add_field_flags, add_out_flags
 from mocamp.errors import InputError
-from mocamp.formats.agreement import check_direction, check_not_reversed
+from mocamp.formats.agreement import check_not_reversed
 from mocamp.formats.atomic import check_free, check_not_an_input, new_file, new_folder
 from mocamp.formats.folder import DATA_FILES, SETTINGS_FILE, WEIGHTS_FILE, Folder
 from mocamp.formats.languages import label_of_file
@@ -37,8 +37,6 @@ from mocamp.formats.tokenizers import cut
 from mocamp.symbols import EOS
 
 if TYPE_CHECKING:
-    from mocamp.decoding import Decoding
-    from mocamp.families.ensemble import Ensemble
     from mocamp.formats.binarized import Binarized
 
 logger = logging.getLogger(__name__)
@@ -90,17 +88,19 @@ def distill(
 
     `extra` holds more sources as raw text. `shard` is (I, N), counted from 1.
     """
+    from mocamp.commands.helpers.teacher import Teacher
     from mocamp.formats.binarized import Binarized
 
     others = [*ensemble, *filter(None, [reranker])]
     check_not_an_input(out, [data, teacher, *others, extra])
     check_free(out, overwrite, data_files(out))
     folder = Folder.open(data)
-    teachers, decoding = _open_teachers([teacher, *ensemble], reranker, folder, device)
-    decoding = teachers.family.apply_changes(decoding, settings or {})
+    teachers = Teacher([teacher, *ensemble], reranker, folder, device, settings or {})
     prefix = folder.binarized("train", folder.source_lang)
     sources = Binarized(prefix)
-    record = {"teacher": _digest(teacher), "sources": _digest(Path(f"{prefix}.bin")), **asdict(decoding)}
+    record = {"teacher": _digest(teacher), "sources": _digest(Path(f"{prefix}.bin")), **asdict(teachers.decoding)}
+    if teachers.own_folder and teachers.own_folder.imported:
+        record["imported"] = asdict(teachers.own_folder.imported)
     if others:
         record.update(others=[_digest(path) for path in others], reranks=reranker is not None)
     if extra is not None:
@@ -116,7 +116,7 @@ def distill(
         prefix = work / "sources" / prefix.name
         _write_all_sources(
             sources,
-            _encode_extra(extra, extra_field, folder, teachers.source_limit),
+            _encode_extra(extra, extra_field, folder, teachers.ensemble.source_limit),
             prefix,
             len(folder.source.symbols),
         )
@@ -131,11 +131,9 @@ def distill(
     with tqdm(total=total, initial=done, unit="line", mininterval=0.1 if sys.stderr.isatty() else 60) as progress:
         for path in mine:
             if not path.exists():
-                found = teachers.search_rows(
-                    [cut(sources[row], teachers.source_limit) for row in parts[path]], decoding
-                )
+                found = teachers.targets([sources[row] for row in parts[path]])
                 with new_file(path, overwrite=True) as scratch:
-                    scratch.write_text(json.dumps([[best.ids, best.capped] for (best,) in found]), encoding="utf-8")
+                    scratch.write_text(json.dumps(found), encoding="utf-8")
                 progress.update(len(found))
 
     with FileLock(work / "lock"):
@@ -156,24 +154,6 @@ def _check_extra(extra: Path, field: Field, folder: Folder) -> None:
     check_not_reversed(f"--extra {extra}", (label_of_file(extra), None), str(folder.path), folder.languages)
     if not sum(map(bool, read_texts(extra, field))):
         raise InputError(f"{extra} has no text; check --extra")
-
-
-def _open_teachers(
-    paths: Sequence[Path], reranker: Path | None, folder: Folder, device: str | None
-) -> tuple[Ensemble, Decoding]:
-    """Open checkpoints or model folders that suit the data, and give the decoding settings of the first."""
-    from mocamp.api.device import choose_device
-    from mocamp.families.ensemble import Ensemble
-    from mocamp.formats.trained import open_trained
-
-    networks, stored_settings = [], []
-    for path in [*paths, *filter(None, [reranker])]:
-        _, network, taught = open_trained(path, folder.path)
-        check_direction(f"the teacher {path}", taught.languages, str(folder.path), folder.languages)
-        networks.append(network.to(choose_device(device)))
-        stored_settings.append(taught.decoding)
-    teachers = Ensemble(networks[: len(paths)], reranker=networks[-1] if reranker else None)
-    return teachers, teachers.family.default_decoding(stored_settings[0])
 
 
 def _digest(path: Path) -> str:

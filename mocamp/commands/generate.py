@@ -14,9 +14,9 @@ from tqdm import tqdm
 
 from mocamp.api.windows import prompt_windows, windows
 from mocamp.commands.decoding_flags import add_decoding_flags, decoding_changes
-from mocamp.commands.helpers.flags import add_device_flag, add_field_flags, add_overwrite_flag
+from mocamp.commands.helpers.flags import add_choice_flags, add_device_flag, add_field_flags, add_overwrite_flag
 from mocamp.commands.helpers.trace import format_trace, wants_colour
-from mocamp.formats.agreement import is_reversed
+from mocamp.formats.agreement import Languages, is_reversed
 from mocamp.formats.atomic import open_output
 from mocamp.formats.folder import Folder
 from mocamp.formats.languages import label_of_file
@@ -39,12 +39,14 @@ def add_flags(parser: ArgumentParser) -> None:
     add_field_flags(parser, "--", "source")
     parser.add_argument("--nbest", type=int, metavar="N", help="write N candidates with scores, as JSON Lines")
     parser.add_argument("--trace", action="store_true", help="show a parallel model's passes on standard error")
+    add_choice_flags(parser)
     add_device_flag(parser)
     add_decoding_flags(parser)
 
 
 def run(args: Namespace) -> None:
     options = {name: getattr(args, name) for name in ("field", "nbest", "trace", "device", "overwrite", "reranker")}
+    options.update(languages=(args.source_lang, args.target_lang), prefix=args.prefix)
     generate([args.model, *args.ensemble], args.input, args.output, settings=decoding_changes(args), **options)
 
 
@@ -59,6 +61,8 @@ def generate(
     trace: bool,
     device: str | None,
     overwrite: bool,
+    languages: Languages,
+    prefix: str | None,
     settings: dict[str, Any],
 ) -> None:
     """Write a line for each text of `source`: its output, or with `nbest` a JSON object. A trace goes to stderr."""
@@ -67,7 +71,7 @@ def generate(
     folders = [*models, *filter(None, [reranker])]
     inputs = [source, *(folder / name for folder in folders for name in model_files(folder))]
     with open_output(output, overwrite=overwrite, inputs=inputs) as out:
-        model = Model.open(*models, reranker=reranker, device=device)
+        model = Model.open(*models, reranker=reranker, device=device, languages=languages, prefix=prefix)
         _warn_if_already_translated(source, model.folder)
         field = replace(field, language=model.folder.source_lang)
         # A file is read through once first, so that a bad line is found before the slow part.

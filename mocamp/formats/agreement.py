@@ -56,7 +56,13 @@ def _are_same(code: str | None, other: str | None) -> bool:
 def _are_different_pairs(first: Languages, second: Languages) -> bool:
     """Tell whether both parts name two languages, and not the same two."""
     both_are_named = all(are_two_languages(source or "", target or "") for source, target in (first, second))
-    return both_are_named and not all(map(_are_same, first, second))
+    return both_are_named and any(map(_are_known_to_differ, first, second))
+
+
+def _are_known_to_differ(code: str | None, other: str | None) -> bool:
+    """Tell two languages apart. A code of two letters, such as `de`, may stand for one of three, such as `deu_Latn`."""
+    language, other_language = language_of(code or "") or "", language_of(other or "") or ""
+    return len(language) == len(other_language) and language != other_language
 
 
 def _direction_error(first: str, first_languages: Languages, second: str, second_languages: Languages) -> InputError:

@@ -134,6 +134,15 @@ class Folder:
             imported = imported.with_languages(languages, self.target.symbols)
         return replace(self, imported=imported).with_forced_opening()
 
+    def for_decoding(self, languages: Languages, prefix: str | None) -> "Folder":
+        """Apply `with_choices` to a model folder, and name its sides for the chosen languages."""
+        chosen = self.with_choices(languages, prefix)
+        if not any(languages):
+            return chosen
+        source, target = languages[0] or self.source_lang, languages[1] or self.target_lang
+        dictionary = self.dictionary(self.source_lang)
+        return replace(chosen, source_lang=source, target_lang=target, dictionary_path=dictionary)
+
     def with_forced_opening(self) -> "Folder":
         """Copy the folder with the setting that makes a search open each output as the tokenizer opens a target."""
         if not self.target.prefix:

@@ -80,6 +80,12 @@ class Imported:
         return self.has_place_for(SOURCE_LANGUAGE) or self.has_place_for(TARGET_LANGUAGE)
 
     @property
+    def opening_text(self) -> str:
+        """What a caller of Transformers must put before each source: Marian's language token, and the prefix."""
+        names_target = self.target_token and TARGET_LANGUAGE in self.source_frame
+        return f"{self.target_token} {self.prefix}" if names_target else self.prefix
+
+    @property
     def treats_sides_alike(self) -> bool:
         return not self.prefix and self.source_frame == self.target_frame
 

@@ -4,7 +4,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ TOKENIZER_FILES = (
 )
 UNTIDY_SPACES = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 SPARE_SYMBOL = re.compile(r"madeupword\d+")  # names a row of the model that the tokenizer has no token for
+_open_shared_backend = lru_cache(maxsize=1)(open_backend)  # a large one takes seconds, and both sides use it
 
 
 class ImportedTokenizer(Tokenizer):
@@ -45,7 +46,7 @@ class ImportedTokenizer(Tokenizer):
         self.processor: Any = None
         files = read_archive(path)
         if BACKEND_FILE in files:
-            self.backend = open_backend(path, files[BACKEND_FILE])
+            self.backend = _open_shared_backend(path, files[BACKEND_FILE])
             added = self.backend.get_added_tokens_decoder()
             self.special_ids |= {self.our_ids.get(index, EOS) for index, token in added.items() if token.special}
             self.special_ids.discard(UNK)

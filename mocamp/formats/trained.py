@@ -47,6 +47,8 @@ def open_trained(checkpoint: Path, data: Path | None) -> tuple[Checkpoint, Trans
         folder = replace(folder, source_lang=folder.target_lang, target_lang=folder.source_lang, reversed=True)
     check_direction(str(checkpoint), (source, target), str(path), folder.languages)
     network = load_network(state, folder, checkpoint)
+    if home and home.imported and folder.imported:  # the model's own prefix and language tokens
+        folder = replace(folder, imported=home.imported)
     eval_arguments = parse_eval_arguments(section(state, "task").get("eval_bleu_args"))
     validated = {key: value for key, value in eval_arguments.items() if key in SETTINGS}
     decoding = {**stored_decoding(folder, family_of(network)), **(home.decoding if home else {}), **validated}

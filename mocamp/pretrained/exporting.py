@@ -62,7 +62,7 @@ def export_model(checkpoint: Path, data: Path | None, out: Path, *, overwrite: b
         _write_tokenizer(scratch, folder, imported, network.limits[0])
     if named := unhonoured_on_export(decoding):
         logger.warning(f"Transformers cannot follow {', '.join(named)}, so its output may differ from mocamp's")
-    opening = imported.prefix if imported.source_token or not imported.target_token else f"{imported.target_token} "
+    opening = imported.opening_text
     logger.info(f"wrote {out}" + (f": open each source with {opening!r} in Transformers" if opening else ""))
 
 

@@ -62,7 +62,9 @@ def with_frames(
 
     `symbols` are our names for the original ids.
     """
-    around = [symbols[index] for index in tokenizer("").input_ids] or ["</s>"]
+    around = [symbols[index] for index in tokenizer("").input_ids]
+    if "</s>" not in around:
+        raise InputError("the model's tokenizer adds no end token to a text; save it with one that does")
     end = around.index("</s>")
     forced = generation.get("forced_bos_token_id")
     opening = [] if forced is None else [symbols[forced]]
@@ -91,7 +93,8 @@ def with_languages(
     if target is None:
         raise InputError(f"the model writes many languages; add --target-lang, such as {next(iter(tokens))}")
     # The first mBART closes a source with its language, and starts its decoder from the target's.
-    starts_from_language = imported.model_type == "mbart" and imported.source_frame.endswith(saved_source)
+    closes_source = imported.source_frame.endswith(saved_source)
+    starts_from_language = imported.model_type == "mbart" and closes_source and not language_code(forced)
     return replace(
         imported,
         source_frame=imported.source_frame.replace(saved_source, SOURCE_LANGUAGE),
