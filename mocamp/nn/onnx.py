@@ -16,56 +16,13 @@ from torch import Tensor, nn
 
 from mocamp.nn.attention import Memory, SelfAttention, SourceAttention
 from mocamp.nn.grid import Grid
-from mocamp.nn.onnx_nodes import Attend, AttendToAncestors, Int8Product, Int8SelfAttention, UnitInt8Product
-from mocamp.nn.products import int8_weight, repays_int8
+from mocamp.nn.layer import Layer
+from mocamp.nn.onnx_nodes import Attend, AttendToAncestors, Int8SelfAttention
+from mocamp.nn.onnx_products import BalancedInt8Projection, TextInt8Projection, fast_projection
+from mocamp.nn.products import repays_int8
 from mocamp.nn.tuned import Network, ProjectionKind, with_projections
 
 ONE_TEXT = Grid(groups=1, width=-1)
-
-
-class FloatProjection(nn.Module):
-    """A product in fp32."""
-
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        super().__init__()
-        self.weight, self.bias = _stored(weight), _stored(bias)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return nn.functional.linear(x, self.weight, self.bias)
-
-
-class TextInt8Projection(nn.Module):
-    """A product in int8 for a graph that takes one text, whose rows may then share a scale."""
-
-    def __init__(self, weight: Tensor, bias: Tensor | None, *, portable: bool = True) -> None:
-        super().__init__()
-        levels, scales = int8_weight(weight.detach(), portable=portable)
-        self.levels, self.scales, self.bias = _stored(levels), _stored(scales), _stored(bias)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return Int8Product.apply(x, self.levels.t(), self.scales, self.bias)
-
-
-class RowInt8Projection(TextInt8Projection):
-    """A product in int8 in which each row has its own scale, so that none affects another."""
-
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        super().__init__(weight, bias, portable=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        largest = x.abs().amax(-1, keepdim=True) + 1e-12
-        product = UnitInt8Product.apply(x / largest, self.levels.t(), self.scales) * largest
-        return product if self.bias is None else product + self.bias
-
-
-def fast_projection(weight: Tensor, bias: Tensor | None) -> nn.Module:
-    """Make the quicker product for rows that must not affect each other."""
-    return (RowInt8Projection if repays_int8(weight) else FloatProjection)(weight, bias)
-
-
-def _stored(tensor: Tensor | None) -> Any:
-    """Make a tensor part of a module's state, which gives it a name in the graph."""
-    return None if tensor is None else nn.Buffer(tensor.detach())
 
 
 @dataclass
@@ -121,6 +78,26 @@ def for_onnx(network: Network, kind: ProjectionKind) -> Network:
     fused = {SelfAttention: GraphSelfAttention, SourceAttention: GraphSourceAttention, nn.RMSNorm: GraphRmsNorm}
     for module in twin.modules():
         module.__class__ = fused.get(type(module), type(module))
+    return twin
+
+
+@torch.no_grad()
+def for_onnx_in_int8(network: Network) -> Network:
+    """Copy a network as `for_onnx` does, with its larger products in int8 and a scale for each row.
+
+    Pretrained models have two kinds of product that need balancing: T5's output layer, whose weight has a few huge
+    columns, and BART's feed-forward blocks, which follow a norm that makes a few of their inputs huge.
+    """
+    twin, output = for_onnx(network, fast_projection), network.decoder.output_projection
+    if repays_int8(output.weight):
+        sample = output.weight[:: max(len(output.weight) // 1024, 1)]
+        column_sizes = (sample.square().mean(0) + 1e-12).sqrt()
+        twin.decoder.output_projection = BalancedInt8Projection(output.weight, output.bias, column_sizes)  # type: ignore[assignment]
+    for name, layer in network.named_modules():
+        if isinstance(layer, Layer) and not layer.config.pre_norm and repays_int8(layer.fc1.weight):
+            norm: Any = getattr(layer, "encoder_attn_layer_norm", layer.self_attn_layer_norm)
+            factors, centre = 1 / norm.weight.abs().clamp(min=0.01), getattr(norm, "bias", None)
+            twin.get_submodule(name).fc1 = BalancedInt8Projection(layer.fc1.weight, layer.fc1.bias, factors, centre)
     return twin
 
 

@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from mocamp.families.aligned.alignments import HIDDEN
 from mocamp.families.aligned.network import Aligned
-from mocamp.nn.onnx import ONE_TEXT, TextInt8Projection, export_graph, for_onnx
+from mocamp.nn.onnx import ONE_TEXT, export_graph, for_onnx
+from mocamp.nn.onnx_products import TextInt8Projection
 from mocamp.symbols import BLANK, EOS, FIRST_WORD, UNK
 
 

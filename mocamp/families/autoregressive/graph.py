@@ -13,13 +13,13 @@ from mocamp.nn.config import TransformerConfig
 from mocamp.nn.grid import Grid
 from mocamp.nn.onnx import (
     ONE_TEXT,
-    FloatProjection,
     GraphCache,
     export_graph,
-    fast_projection,
     for_onnx,
+    for_onnx_in_int8,
     graph_weights,
 )
+from mocamp.nn.onnx_products import FloatProjection
 from mocamp.nn.sessions import open_session
 from mocamp.nn.transformer import Transformer
 from mocamp.symbols import EOS
@@ -94,7 +94,7 @@ class Step(nn.Module):
 
 def compile_decoder(network: Transformer, *, low_precision: bool, threads: int) -> CompiledDecoder:
     """Load a network that is on a CPU into ONNX Runtime. With `low_precision`, its larger products are in int8."""
-    config, twin = network.config, for_onnx(network, fast_projection if low_precision else FloatProjection)
+    config, twin = network.config, for_onnx_in_int8(network) if low_precision else for_onnx(network, FloatProjection)
     modules = Read(twin), Step(twin)
     if (config, low_precision) not in _traced:
         _traced[config, low_precision] = _trace_read(modules[0], config), _trace_step(modules[1], config)

@@ -106,6 +106,29 @@ def test_int8_stays_close_and_ignores_the_batch(all_in_int8):
         assert_same_candidates(found(ensemble.search(batch([row]), decoding), 0), found(ours, index))
 
 
+def test_int8_survives_an_output_layer_with_one_huge_column(all_in_int8):
+    network = random_network("transformer", vocabulary=200, decoder_normalize_before=True)
+    with torch.no_grad():  # as in T5. The logits stay the same
+        network.decoder.output_projection.weight[:, 0] *= 1000
+        for part in network.decoder.layer_norm.parameters():
+            part[0] /= 1000
+    source = batch(random_rows(random.Random(2), 8))
+    ours = Ensemble([network]).search(source, replace(SEARCHES[1], fast=True))
+    assert (ours.log_probs - token_log_probs(network, source, ours.tokens)[0]).abs().max() < 0.2
+
+
+def test_int8_survives_a_norm_that_makes_one_input_huge(all_in_int8):
+    network = shaped("fairseq")
+    with torch.no_grad():  # as in BART. The feed-forward block reads the column, and takes it out of the sum again
+        layer = network.decoder.layers[-1]
+        layer.encoder_attn_layer_norm.bias[0] += 300
+        layer.fc1.bias -= 300 * layer.fc1.weight[:, 0]
+        layer.fc2.bias[0] -= 300
+    source = batch(random_rows(random.Random(2), 8))
+    ours = Ensemble([network]).search(source, replace(SEARCHES[1], fast=True))
+    assert (ours.log_probs - token_log_probs(network, source, ours.tokens)[0]).abs().max() < 0.2
+
+
 def test_the_shadow_searches_in_int8_with_its_latest_weights(all_in_int8):
     def error(network):
         ours = shadow.search(source, SEARCHES[1], Request(nbest=5))
