@@ -5,18 +5,14 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from mocamp.commands.helpers.flags import add_out_flags
+from mocamp.commands.helpers.flags import add_out_flags, add_tokenizer_flags
 from mocamp.errors import InputError
 from mocamp.formats.atomic import new_folder
 from mocamp.formats.folder import SETTINGS_FILE, Folder
 from mocamp.formats.ownership import model_files
 from mocamp.formats.tokenizers import SPACE_MARK, SentencePiece, SubwordNmt
-from mocamp.symbols import UNK
 
 logger = logging.getLogger(__name__)
-
-LEAST_COVERAGE = 0.9  # the share of the dictionary that the right tokenizer can produce
-MOST_NEW_UNKNOWNS = 0.05
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -29,9 +25,7 @@ def add_flags(parser: ArgumentParser) -> None:
         default="mocamp",
         help="hf: an imported model for Transformers; onnx: an alignment model for ONNX Runtime",
     )
-    group = parser.add_mutually_exclusive_group()
-    group.add_argument("--sentencepiece-model", type=Path, metavar="FILE", help="for data from fairseq-preprocess")
-    group.add_argument("--bpe-codes", type=Path, metavar="FILE", help="the same, with subword-nmt's codes")
+    add_tokenizer_flags(parser, "for data from fairseq-preprocess")
     parser.add_argument("--moses", action="store_true", help="the text was Moses-tokenized before the codes")
 
 
@@ -82,28 +76,13 @@ def export(
 
 def _check_tokenizer(folder: Folder) -> None:
     """Refuse a tokenizer that splits text otherwise than the training data, which would silently spoil the output."""
+    from mocamp.formats.tokenizer_fit import check_tokenizer_fits
+
     source = folder.source
-    if source.file is None and source.marks:
+    if source.marks and not source.reads_raw_text:
         needed = "--sentencepiece-model" if source.marks == SPACE_MARK else "--bpe-codes"
         raise InputError(
             f"{folder.path} has subwords but no {SETTINGS_FILE} to name their tokenizer; add {needed} FILE"
         )
-    if folder.tokenizer_path is not None and (
-        source.coverage() < LEAST_COVERAGE or _new_unknowns(folder) > MOST_NEW_UNKNOWNS
-    ):
-        raise InputError(
-            f"{folder.tokenizer_path} does not match {folder.path}'s dictionary; give the one that made it"
-        )
-
-
-def _new_unknowns(folder: Folder) -> float:
-    """Measure the share of validation tokens that become unknown when the tokenizer splits their text again."""
-    from mocamp.formats.binarized import Binarized
-
-    prefix, source = folder.binarized("valid", folder.source_lang), folder.source
-    if not Path(f"{prefix}.idx").exists():
-        return 0.0
-    rows = Binarized(prefix)
-    texts = [source.decode(rows[index]) for index in range(min(len(rows), 200)) if UNK not in rows[index]]
-    again = [index for row in source.encode(texts) for index in row]
-    return again.count(UNK) / max(len(again), 1)
+    if folder.tokenizer_path is not None:
+        check_tokenizer_fits(folder, folder.path)

@@ -18,7 +18,7 @@ COMMANDS = {
     "distill": "rewrite the training targets with a teacher's output",
     "average": "average checkpoints",
     "export": "write a self-contained model folder",
-    "import_": "turn a Hugging Face model into a model folder",
+    "import_": "turn a Hugging Face or fairseq model into a model folder",
     "generate": "write one output for each text",
     "score": "compute BLEU, chrF, ROUGE or BERTScore",
     "sweep": "measure quality against speed, and recommend a setting",

@@ -4,10 +4,16 @@ from mocamp.errors import InputError
 from mocamp.families.aligned.family import AlignedFamily
 from mocamp.families.autoregressive.family import AutoregressiveFamily
 from mocamp.families.base import Family
-from mocamp.families.cmlm.family import CmlmFamily, StockCmlmFamily
+from mocamp.families.cmlm.family import CmlmFamily, OfficialCmlmFamily, StockCmlmFamily
 from mocamp.nn.transformer import Transformer
 
-FAMILIES: list[Family] = [AutoregressiveFamily(), CmlmFamily(), StockCmlmFamily(), AlignedFamily()]
+FAMILIES: list[Family] = [
+    AutoregressiveFamily(),
+    CmlmFamily(),
+    StockCmlmFamily(),
+    AlignedFamily(),
+    OfficialCmlmFamily(),
+]
 
 
 def register_family(family: Family) -> None:
@@ -23,6 +29,11 @@ def family_named_by(arch: str) -> Family:
         if family.has_architecture(arch):
             return family
     raise InputError(f"--arch {arch} is not supported; choose {known_architectures()}")
+
+
+def is_known_architecture(arch: str) -> bool:
+    """Say whether any family has this `--arch`."""
+    return any(family.has_architecture(arch) for family in FAMILIES)
 
 
 def known_architectures() -> str:

@@ -24,7 +24,7 @@ _IMPORTED_PER_STACK = (
 STRUCTURE = (
     *(f"{side}_{name}" for side in ("encoder", "decoder") for name in (*_PER_STACK, *_IMPORTED_PER_STACK)),
     *("decoder_start_token", "separate_output_layer"),
-    *("activation_fn", "layernorm_embedding", "no_scale_embedding", "no_decoder_final_norm"),
+    *("activation_fn", "layernorm_embedding", "no_scale_embedding", "no_encoder_final_norm", "no_decoder_final_norm"),
     *("share_all_embeddings", "share_decoder_input_output_embed", "max_source_positions", "max_target_positions"),
 )
 DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")

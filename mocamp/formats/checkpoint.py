@@ -17,6 +17,7 @@ from mocamp.errors import InputError
 from mocamp.formats.agreement import Languages, check_dictionaries, check_direction, is_reversed
 from mocamp.formats.architecture import STRUCTURE, architecture_name, carried_settings, family_in, network_config
 from mocamp.formats.folder import SETTINGS_FILE, Folder
+from mocamp.formats.old_layouts import meter_stand_ins, upgrade, without_bart_mask
 from mocamp.nn.facts import fact_keys
 from mocamp.nn.transformer import Transformer
 
@@ -24,23 +25,27 @@ Checkpoint = dict[str, Any]
 
 FINGERPRINTS = "dictionary_fingerprints"
 # fairseq 0.12.2 saved duplicates for a fused encoder, and a placeholder for each sinusoidal table.
-_STRAY = re.compile(r"encoder\.layers\.\d+\.(in_proj|out_proj|fc1|fc2)_(weight|bias)|.*\._float_tensor")
+# A BART that was fine-tuned to classify also has heads, which no search reads.
+_STRAY = re.compile(
+    r"encoder\.layers\.\d+\.(in_proj|out_proj|fc1|fc2)_(weight|bias)|.*\._float_tensor|classification_heads\..*"
+)
 
 
 def plain_types() -> list[Any]:
-    """List the plain data in a checkpoint that torch's safe loader does not know: arguments, and BLEU's counts."""
+    """List the plain data in a checkpoint that torch's safe loader does not know: arguments, counts and meters."""
     makers: tuple[Any, ...] = (np.zeros(1).__reduce__()[0], np.float64(0).__reduce__()[0])
     return [
         argparse.Namespace,
         np.ndarray,
         np.dtype,
+        *meter_stand_ins(),
         *(type(np.dtype(name)) for name in ("int32", "int64", "float32", "float64")),
         *((maker, f"numpy.{core}.multiarray.{maker.__name__}") for maker in makers for core in ("core", "_core")),
     ]
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    """Open a checkpoint. Its tensors stay on disk until they are used."""
+    """Open a checkpoint, in today's layout. Its tensors stay on disk until they are used."""
     if not path.is_file():
         raise InputError(f"there is no checkpoint at {path}; check the path")
     known_types = torch.serialization.get_safe_globals()  # leaving the block below forgets all that it was given
@@ -54,6 +59,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise InputError(f"{path} is damaged or not a checkpoint; copy or export it again") from None
     if not isinstance(state, dict) or not isinstance(state.get("model"), dict) or not section(state, "model"):
         raise InputError(f"{path} is not a fairseq checkpoint; give a file that fairseq-train or mocamp wrote")
+    upgrade(state)
     return state
 
 
@@ -83,6 +89,7 @@ def load_weights(network: Transformer, weights: Mapping[str, Tensor], fingerprin
     """Load a state dict of any supported fairseq version, after checking that it is meant for this network."""
     weights = {key: value for key, value in weights.items() if not _STRAY.fullmatch(key)}
     weights.setdefault("decoder.output_projection.weight", weights.get("decoder.embed_tokens.weight", torch.empty(0)))
+    weights = without_bart_mask(weights, network.config.decoder.vocabulary)
     own = network.state_dict()
     tables = [key for key in ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight") if key in weights]
     same_sizes = all(len(weights[key]) == len(own[key]) for key in tables)

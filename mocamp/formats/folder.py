@@ -12,15 +12,25 @@ from mocamp.decoding import Decoding, with_plain_names
 from mocamp.errors import InputError, first_line
 from mocamp.formats.agreement import Languages
 from mocamp.formats.dictionary import fingerprint, read_dictionary
+from mocamp.formats.gpt2 import Gpt2, Gpt2WithBos, is_gpt2_dictionary
 from mocamp.formats.imported import Imported, Side
 from mocamp.formats.imported_tokenizer import ImportedTokenizer
 from mocamp.formats.languages import are_two_languages
-from mocamp.formats.tokenizers import HuggingFace, SentencePiece, SubwordNmt, Tokenizer
+from mocamp.formats.tokenizers import (
+    HuggingFace,
+    LongestMatch,
+    MarkedSubwords,
+    Moses,
+    SentencePiece,
+    SubwordNmt,
+    Tokenizer,
+)
 from mocamp.symbols import BOS
 
-FORMAT = 2  # it adds `imported`; a folder without that is still written as format 1
+FORMAT = 2  # it adds the tokenizers of imported models; any other folder is still written as format 1
+_FIRST_TOKENIZERS = (Tokenizer, SentencePiece, HuggingFace, SubwordNmt)
 TOKENIZERS: dict[str, type[Tokenizer]] = {
-    cls.kind: cls for cls in (Tokenizer, SentencePiece, HuggingFace, SubwordNmt, ImportedTokenizer)
+    cls.kind: cls for cls in (*_FIRST_TOKENIZERS, ImportedTokenizer, Gpt2, Gpt2WithBos, LongestMatch)
 }
 UNNAMED_LANGUAGES = ("src", "tgt")
 SETTINGS_FILE = "mocamp.json"
@@ -40,6 +50,7 @@ class Folder:
     tokenizer: str = Tokenizer.kind
     tokenizer_path: Path | None = None  # where its file is, if not yet in the folder
     moses: bool = False
+    split_hyphens: bool = True  # whether Moses splits a word at a hyphen
     split_sentences: bool | None = None  # None: see `splits_sentences`
     decoding: dict[str, Any] = field(default_factory=dict)
     imported: Imported | None = None
@@ -54,7 +65,8 @@ class Folder:
         if not (path / SETTINGS_FILE).exists():
             source, target = languages or _infer_languages(path)
             is_reversed = _has_pair(path, target, source) and not _has_pair(path, source, target)
-            return cls(path=path, source_lang=source, target_lang=target, reversed=is_reversed)
+            kind = Gpt2.kind if is_gpt2_dictionary(path / f"dict.{target}.txt") else Tokenizer.kind
+            return cls(path=path, source_lang=source, target_lang=target, tokenizer=kind, reversed=is_reversed)
         try:
             settings = json.loads((path / SETTINGS_FILE).read_text(encoding="utf-8-sig"))
             version = settings.pop("format")
@@ -97,8 +109,9 @@ class Folder:
             raise ValueError("decoding must be an object of settings")
         if not isinstance(self.split_sentences, bool | None):
             raise ValueError("split_sentences must be true, false or null")
-        if not isinstance(self.moses, bool):
-            raise ValueError("moses must be true or false")
+        for name in ("moses", "split_hyphens"):
+            if not isinstance(getattr(self, name), bool):
+                raise ValueError(f"{name} must be true or false")
         if (self.tokenizer == ImportedTokenizer.kind) != (self.imported is not None):
             raise ValueError("the imported object and the imported tokenizer go together")
         if self.imported:
@@ -108,16 +121,18 @@ class Folder:
 
     def save(self, path: Path) -> None:
         """Write the settings to `path`, with copies of the dictionaries and the tokenizer if they are elsewhere."""
-        copies = {self.dictionary(lang).name: self.dictionary(lang) for lang in (self.source_lang, self.target_lang)}
-        if name := TOKENIZERS[self.tokenizer].file:
-            copies[name] = self.tokenizer_path or self.path / name
-        for name, origin in copies.items():
-            if origin != path / name:
-                shutil.copyfile(origin, path / name)
+        for dictionary in map(self.dictionary, self.languages):
+            if dictionary != path / dictionary.name:
+                shutil.copyfile(dictionary, path / dictionary.name)
+        cls = TOKENIZERS[self.tokenizer]
+        if cls.file and (origin := self.tokenizer_path or self.path / cls.file) != path / cls.file:
+            cls.copy_file(origin, path / cls.file)
         keys = ("source_lang", "target_lang", "tokenizer", "moses", "split_sentences", "decoding")
-        settings = {"format": 1, **{key: getattr(self, key) for key in keys}}
+        settings = {"format": 1 if cls in _FIRST_TOKENIZERS else FORMAT, **{key: getattr(self, key) for key in keys}}
         if self.imported:
-            settings.update(format=FORMAT, imported=asdict(self.imported))
+            settings.update(imported=asdict(self.imported))
+        if self.moses and not self.split_hyphens:
+            settings.update(format=FORMAT, split_hyphens=False)
         (path / SETTINGS_FILE).write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
 
     def default_decoding(self) -> Decoding:
@@ -128,7 +143,9 @@ class Folder:
         if prefix is None and not any(languages):
             return self
         if self.imported is None:
-            raise InputError("a prefix or a language can be chosen only for a model from mocamp import; leave it out")
+            raise InputError(
+                "a prefix or a language can be chosen only for a Hugging Face model from mocamp import; leave it out"
+            )
         imported = self.imported if prefix is None else replace(self.imported, prefix=prefix)
         if any(languages):
             imported = imported.with_languages(languages, self.target.symbols)
@@ -180,12 +197,15 @@ class Folder:
 
     def _tokenizer(self, lang: str, side: Side) -> Tokenizer:
         cls, symbols = TOKENIZERS[self.tokenizer], read_dictionary(self.dictionary(lang))
-        if cls.file is None:
-            return cls(symbols)
-        path = self.tokenizer_path or self.path / cls.file
-        if self.imported:
+        path = (self.tokenizer_path or self.path / cls.file) if cls.file else None
+        if self.imported and path:
             return ImportedTokenizer(symbols, path, self.imported, side)
-        return SubwordNmt(symbols, path, lang) if self.moses else cls(symbols, path)
+        if cls is Gpt2WithBos and side == "target" and not self.decoding.get("force_bos"):
+            cls = Gpt2
+        tokenizer = cls(symbols, path)
+        if self.moses and isinstance(tokenizer, MarkedSubwords):
+            tokenizer.moses = Moses(lang, split_hyphens=self.split_hyphens)
+        return tokenizer
 
 
 def check_language_flags(languages: Languages) -> None:

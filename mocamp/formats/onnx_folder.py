@@ -18,6 +18,7 @@ ONNX_FILES = (GRAPH_FILE, SEARCH_FILE, PROGRAM_FILE, REQUIREMENTS_FILE)
 PACKAGES_BY_TOKENIZER = {
     "sentencepiece": ["sentencepiece"],
     "subword-nmt": ["subword-nmt"],
+    "gpt2": ["tokenizers"],
     "imported": ["sentencepiece", "tokenizers"],
 }
 

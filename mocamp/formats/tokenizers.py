@@ -2,6 +2,7 @@
 
 import io
 import re
+import shutil
 import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -15,6 +16,7 @@ SPACE_MARK = "\u2581"
 THREADS_FROM = 16  # texts
 _BYTE_PIECE = re.compile("<0x([0-9A-F]{2})>")
 _SPACES = re.compile(r"[^\S\n]+")
+_ENDS_IN_HAN = re.compile(r"[\u4e00-\u9fff]$")
 
 
 def normalize_source(text: str) -> str:
@@ -35,6 +37,16 @@ class Tokenizer:
     def __init__(self, symbols: Sequence[str], path: Path | None = None) -> None:
         self.symbols, self.path = symbols, path
         self.normalizes = False
+
+    @classmethod
+    def copy_file(cls, origin: Path, destination: Path) -> None:
+        """Put this kind of tokenizer's file in a new folder."""
+        shutil.copyfile(origin, destination)
+
+    @property
+    def reads_raw_text(self) -> bool:
+        """Whether it has rules for splitting a text, beyond taking what lies between spaces."""
+        return self.kind != Tokenizer.kind
 
     def for_sources(self) -> "Tokenizer":
         """Make this the tokenizer of sources. One that mocamp trained then normalizes them; others keep their rules."""
@@ -181,39 +193,101 @@ def open_backend(path: Path, contents: bytes | None = None) -> Any:
     return backend
 
 
-class SubwordNmt(Tokenizer):
-    """subword-nmt's codes, after Moses tokenization if the language is given."""
+class Moses:
+    """Moses's rules for one language, which set punctuation apart from words."""
 
-    kind, file, marks = "subword-nmt", "bpe.codes", "@@"
+    def __init__(self, language: str, *, split_hyphens: bool) -> None:
+        sacremoses = import_extra("sacremoses", "bpe")
+        self.splitter, self.joiner = sacremoses.MosesTokenizer(language), sacremoses.MosesDetokenizer(language)
+        self.split_hyphens = split_hyphens
 
-    def __init__(self, symbols: Sequence[str], path: Path, moses: str | None = None) -> None:
+    def split(self, text: str) -> list[str]:
+        return list(self.splitter.tokenize(text, aggressive_dash_splits=self.split_hyphens))
+
+    def join(self, words: list[str]) -> str:
+        return str(self.joiner.detokenize(words))
+
+
+class MarkedSubwords(Tokenizer):
+    """Subwords that end in @@ where their word goes on. The words lie between spaces, or are those of Moses."""
+
+    marks = "@@"
+    moses: Moses | None = None
+
+    def _split_words(self, words: list[str]) -> list[str]:
+        raise NotImplementedError
+
+    def _encode(self, texts: Sequence[str]) -> Iterable[list[int]]:
+        for text in texts:
+            yield self._look_up(self._split_words(self.moses.split(text) if self.moses else text.split()))
+
+    def _decode(self, ids: list[int]) -> str:
+        text = super()._decode(ids)
+        return self.moses.join(text.split()) if self.moses else text
+
+
+class SubwordNmt(MarkedSubwords):
+    """The codes of subword-nmt or of fastBPE."""
+
+    kind, file = "subword-nmt", "bpe.codes"
+
+    def __init__(self, symbols: Sequence[str], path: Path) -> None:
         super().__init__(symbols, path)
-        apply_bpe = import_extra("subword_nmt.apply_bpe", "bpe")
-        try:
-            codes = path.read_text(encoding="utf-8").rstrip("\n")
-        except (OSError, UnicodeError) as error:
-            raise InputError(f"cannot read the codes {path} ({first_line(error)}); restore them") from None
-        for number, line in enumerate(codes.split("\n"), 1):
-            if len(line.strip(" ").split(" ")) != 2:
-                raise InputError(f"{path} line {number} is not a pair of subwords; give subword-nmt's codes file")
-        self.bpe = apply_bpe.BPE(io.StringIO(codes))
-        self.splitter = moses and import_extra("sacremoses", "bpe").MosesTokenizer(moses)
-        self.joiner = moses and import_extra("sacremoses", "bpe").MosesDetokenizer(moses)
+        self.bpe = import_extra("subword_nmt.apply_bpe", "bpe").BPE(io.StringIO(read_codes(path)))
 
     def _produces(self, symbol: str) -> bool:
         merged = self.bpe.bpe_codes_reverse
         return symbol.removesuffix("@@") in merged or f"{symbol}</w>" in merged
 
-    def _encode(self, texts: Sequence[str]) -> Iterable[list[int]]:
+    def _split_words(self, words: list[str]) -> list[str]:
         if len(self.bpe.cache) > 2**18:
             self.bpe.cache.clear()
-        for text in texts:
-            words = self.splitter.tokenize(text, aggressive_dash_splits=True) if self.splitter else text.split()
-            yield self._look_up(self.bpe.segment_tokens(words))
+        return list(self.bpe.segment_tokens(words))
 
-    def _decode(self, ids: list[int]) -> str:
-        text = super()._decode(ids)
-        return str(self.joiner.detokenize(text.split())) if self.joiner else text
+
+def read_codes(path: Path) -> str:
+    """Read BPE codes in subword-nmt's format. fastBPE's are those of its version 0.2, with a count after each pair."""
+    try:
+        lines = path.read_text(encoding="utf-8").rstrip("\n").split("\n")
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"cannot read the codes {path} ({first_line(error)}); restore them") from None
+    rows = [line.strip(" ").split(" ") for line in lines]
+    has_counts = len(rows[0]) == 3 and rows[0][2].isdecimal()
+    for number, row in enumerate(rows, 1):
+        if len(row) != (3 if has_counts else 2):
+            raise InputError(f"{path} line {number} is not a pair of subwords; give subword-nmt's or fastBPE's codes")
+    pairs = [" ".join(row[:2]) for row in rows]
+    return "\n".join(["#version: 0.2", *pairs] if has_counts else pairs)
+
+
+class LongestMatch(MarkedSubwords):
+    """For a model whose BPE codes are lost: each subword is the longest of the dictionary's that fits."""
+
+    kind = "longest-match"
+
+    def _split_words(self, words: list[str]) -> list[str]:
+        subwords = []
+        for rest in words:
+            while rest:
+                subword, size = self._first_subword(rest)
+                subwords.append(subword)
+                rest = rest[size:]
+        return subwords
+
+    def _first_subword(self, word: str) -> tuple[str, int]:
+        """Find the symbol that opens a word, and count its letters. An unknown letter stands alone."""
+        for size in range(min(len(word), self._longest), 0, -1):
+            letters = word[:size]
+            may_end_word = size == len(word) or _ENDS_IN_HAN.search(letters)  # Chinese has no spaces between words
+            if may_end_word and letters in self._ids:
+                return letters, size
+            if size < len(word) and f"{letters}@@" in self._ids:
+                return f"{letters}@@", size
+        return word[0], 1
+
+    @cached_property
+    def _longest(self) -> int:
+        return max(map(len, self.symbols))
 
 
 def cut(ids: list[int], limit: int) -> list[int]:

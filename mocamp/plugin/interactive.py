@@ -12,7 +12,7 @@ from mocamp.formats.text import clean, one_line
 
 def wants_folder_tokenizer(args: Namespace, folder: Folder) -> bool:
     """Say whether the folder has a tokenizer, and the user has named no other."""
-    return folder.source.file is not None and not args.bpe and not args.tokenizer
+    return folder.source.reads_raw_text and not args.bpe and not args.tokenizer
 
 
 def source_tokens(lines: Sequence[str], folder: Folder) -> list[Tensor]:

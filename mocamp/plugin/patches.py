@@ -18,15 +18,27 @@ from fairseq.registry import REGISTRIES
 
 from mocamp.formats.atomic import new_file
 from mocamp.formats.checkpoint import plain_types, write_checkpoint
+from mocamp.formats.old_layouts import upgrade
 from mocamp.plugin.errors import one_line_errors
 
 stock_clip_grad_norm = utils.clip_grad_norm_
 stock_parse_args_and_arch = options.parse_args_and_arch
+stock_upgrade_state_dict = checkpoint_utils._upgrade_state_dict
 
 
 def allow_fairseq_checkpoints() -> None:
     """Let torch's safe loader read a checkpoint's arguments and counts. Otherwise fairseq can load none."""
     torch.serialization.add_safe_globals(plain_types())
+
+
+def upgrade_old_layouts() -> None:
+    """Bring an old checkpoint up to date as it is read. fairseq leaves that to its own modules, which ours replace."""
+
+    def upgrade_state_dict(state: dict[str, Any]) -> Any:
+        upgrade(state)
+        return stock_upgrade_state_dict(state)
+
+    checkpoint_utils._upgrade_state_dict = upgrade_state_dict
 
 
 def look_before_parsing(look: Callable[[ArgumentParser, Sequence[str] | None], None]) -> None:

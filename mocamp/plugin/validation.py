@@ -76,7 +76,7 @@ class Validator:
     def text(self, ids: Sequence[int], side: Side = "target") -> str:
         """Turn ids into the text that a metric reads."""
         tokenizer = self.folder.source if side == "source" else self.folder.target
-        if self.cfg.eval_bleu_remove_bpe and tokenizer.file is None:
+        if self.cfg.eval_bleu_remove_bpe and not tokenizer.reads_raw_text:
             pieces = " ".join(tokenizer.symbols[index] for index in ids if is_word(index))
             text = data_utils.post_process(pieces, self.cfg.eval_bleu_remove_bpe)
         else:

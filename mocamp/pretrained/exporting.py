@@ -50,7 +50,8 @@ def export_model(checkpoint: Path, data: Path | None, out: Path, *, overwrite: b
         imported = FIRST_BART if folder.tokenizer == HuggingFace.kind else folder.imported
         if imported is None or not _is_still_original(imported, arguments, network):
             raise InputError(
-                f"--format hf needs a model from mocamp import, or one fine-tuned from it, and {checkpoint} is neither"
+                "--format hf needs a Hugging Face model from mocamp import, or one fine-tuned from it, "
+                f"and {checkpoint} is neither"
             )
         ids, decoding = imported.original_ids(len(folder.target.symbols)), folder.default_decoding()
         tokens = _token_ids(ids, network.config.start_token)

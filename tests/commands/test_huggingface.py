@@ -77,6 +77,6 @@ def test_other_architectures_are_refused_by_name(cmlm_model, tmp_path):
     transformers.GPT2Config().save_pretrained(tmp_path / "other")
     assert mocamp("import", tmp_path / "other", "--out", tmp_path / "out", check=False).refused("gpt2")
     assert mocamp("export", cmlm_model, "--format hf --out", tmp_path / "out", check=False).refused(
-        "needs a model from mocamp import"
+        "needs a Hugging Face model from mocamp import"
     )
     assert [path.name for path in tmp_path.iterdir()] == ["other"]

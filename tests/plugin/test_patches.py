@@ -43,6 +43,14 @@ def test_torch_refuses_fairseqs_checkpoints(stored):
         torch.serialization.add_safe_globals(allowed)
 
 
+def test_fairseq_reads_a_checkpoint_without_mending_its_weights(stored):
+    state = torch.load("model/model.pt", weights_only=False)
+    state["model"] = {"encoder.layers.0.layer_norms.0.weight": torch.ones(1)}
+    assert list(patches.stock_upgrade_state_dict(state)["model"]) == ["encoder.layers.0.layer_norms.0.weight"]
+    patches.upgrade_old_layouts()
+    assert "encoder.layers.0.self_attn_layer_norm.weight" in checkpoint_utils._upgrade_state_dict(state)["model"]
+
+
 def test_fairseq_prints_help_and_needs_an_architecture_before_it_asks_a_task(capsys):
     with pytest.raises(SystemExit):
         options.parse_args_and_arch(options.get_training_parser(), ["--task", "moca", "--help"])

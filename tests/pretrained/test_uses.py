@@ -67,7 +67,7 @@ def test_fine_tune_calibrate_export_and_start_a_student(name, student, tiny_mode
     export(learned, data, tmp_path / "student-model")
     outputs = [result.text for result in api.load(tmp_path / "student-model").results(TEXTS)]
     assert any(outputs) and not any("de_DE" in text for text in outputs)
-    with pytest.raises(api.InputError, match="needs a model from mocamp import"):
+    with pytest.raises(api.InputError, match="needs a Hugging Face model from mocamp import"):
         export_model(learned, data, tmp_path / "no")
 
 

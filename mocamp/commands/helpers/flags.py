@@ -74,6 +74,13 @@ def add_choice_flags(parser: ArgumentParser) -> None:
         parser.add_argument(f"--{side}-lang", metavar="CODE", help=f"the {side}'s language, for a multilingual model")
 
 
+def add_tokenizer_flags(parser: ArgumentParser, use: str) -> None:
+    """Add `--sentencepiece-model` and `--bpe-codes`, of which one may be given."""
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--sentencepiece-model", type=Path, metavar="FILE", help=use)
+    either.add_argument("--bpe-codes", type=Path, metavar="FILE", help="the same, with subword-nmt's or fastBPE's")
+
+
 def add_device_flag(parser: ArgumentParser) -> None:
     """Add `--device`."""
     parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")

@@ -48,7 +48,7 @@ def _folder_with_another_tokenizer(teacher: Path, data: Folder) -> Folder | None
     home = Folder.beside(teacher / WEIGHTS_FILE if teacher.is_dir() else teacher)
     if home is None or (home.fingerprints, home.imported) == (data.fingerprints, data.imported):
         return None
-    if data.target.file is None and data.target.marks:
+    if data.target.marks and not data.target.reads_raw_text:
         raise InputError(
             f"{teacher} has another dictionary than {data.path}, which has no tokenizer to split its output; "
             "make the data with mocamp prepare"

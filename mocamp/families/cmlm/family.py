@@ -1,4 +1,4 @@
-"""The paper's CMLM and stock fairseq's, as families."""
+"""Our CMLM, stock fairseq's and that of the official Mask-Predict models, as families."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from mocamp.families.candidates import Candidates, Request
 from mocamp.families.cmlm.habits import learn_habits
 from mocamp.families.cmlm.loss import target_losses
 from mocamp.families.cmlm.masking import favour_more_masks
-from mocamp.families.cmlm.network import Cmlm, MaskedModel, StockCmlm
+from mocamp.families.cmlm.network import Cmlm, MaskedModel, OfficialCmlm, StockCmlm
 from mocamp.families.cmlm.scoring import replayed_log_probs, score_terms
 from mocamp.families.cmlm.search import mask_predict
 from mocamp.families.corpus import Corpus
@@ -118,6 +118,15 @@ class StockCmlmFamily(CmlmFamily):
 
     def check_trainable(self, arch: str) -> None:
         raise InputError(f"--arch {arch} can only be decoded; train or calibrate {', '.join(CmlmFamily.architectures)}")
+
+
+class OfficialCmlmFamily(CmlmFamily):
+    name = "official_cmlm"
+    description = "an official Mask-Predict model"
+    network_class = OfficialCmlm
+    architectures: ClassVar[Mapping[str, Architecture]] = {
+        "bert_transformer_seq2seq": _large(width=512, hidden=2048, heads=8)
+    }
 
 
 def mask_noise(network: MaskedModel, batch: Batch) -> Tensor:

@@ -1,4 +1,4 @@
-"""Conditional masked language models: ours, and stock fairseq's."""
+"""Conditional masked language models: ours, stock fairseq's, and the official Mask-Predict models."""
 
 from collections.abc import Sequence
 
@@ -111,3 +111,37 @@ class StockCmlm(MaskedModel):
         pooled = (grid.pad(states) * real / real.sum(1, keepdim=True)).sum(1)
         logits = self.decoder.get_submodule("embed_length")(pooled)
         return self.decoder.memorize(states, grid), logits[:, 2 : self.max_words + 3]
+
+
+class OfficialCmlm(MaskedModel):
+    """The network of the paper's published models. [LENGTH] opens the source, and the decoder does not see it.
+
+    One table scores the lengths, which count EOS. No target has length 0, so that row is the vector of [LENGTH].
+    """
+
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__(config)
+        self.mask_embedding = nn.Parameter(torch.empty(config.decoder.width))
+        self.length_projection = SmallLinear(config.encoder.width, config.decoder.max_positions, bias=False)
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        source, target = super().limits
+        return source, target - 1
+
+    @property
+    def mask_vector(self) -> Tensor:
+        return self.mask_embedding
+
+    def read(self, source: Tensor, *, packed: bool = True) -> tuple[list[Memory], Tensor]:
+        tokens, positions, grid = lay_out(F.pad(source, (1, 0), value=BOS), packed=packed)
+        first = grid.places(source.device)[1] == 0
+        vectors = self.length_projection.weight[0].where(first[:, None], self.encoder.embed_tokens(tokens))
+        # The words keep their positions, which leaves [LENGTH] with the empty vector of padding's position.
+        states = grid.pad(self.encoder(vectors, positions - 1, grid))
+        words = Grid.over(source != PAD, packed=packed)
+        return self.decoder.memorize(words.pack(states[:, 1:]), words), self.length_projection(states[:, 0])[:, 1:]
+
+    def initialize(self, std: float | None = None) -> None:
+        super().initialize(std)
+        nn.init.normal_(self.mask_embedding, std=std or len(self.mask_embedding) ** -0.5)

@@ -31,7 +31,7 @@ def mask_predict(
     """Decode padded sources (B, S) with an ensemble."""
     first, reference = networks[0], request.reference
     graphs = first.graphs_for(source, decoding.lengths)
-    if graphs is not None:  # either kind of CMLM adds one token
+    if graphs is not None:  # each kind of CMLM adds one token
         source = F.pad(source, (0, rounded_up(source.size(1) + 1, 16) - 1 - source.size(1)), value=PAD)
     # Not in fast mode, where a batch with a long source would round differently from one without.
     fold = not decoding.fast and (decoding.lengths if reference is None else 1) * decoding.passes >= FOLD_FROM
