@@ -32,8 +32,8 @@ NORMS = {
 def spread(name):
     """Weights of these sizes keep the positions apart, so an output is not one word over and over."""
     if "embed_positions" in name:
-        return 2.0
-    return 0.04 if name.endswith(("bias", "beta")) else 0.12 if name.endswith(("proj.weight", "fc2.weight")) else 0.5
+        return 1.0
+    return 0.3 if name.endswith(("tokens.weight", "lengths.weight", "in_proj_weight", "fc1.weight")) else 0.08
 
 
 def random_weights():
