@@ -36,6 +36,12 @@ def half_precision(network: Transformer) -> torch.dtype:
     return torch.bfloat16 if network.config.decoder.rms_norm else torch.float16
 
 
+def forget_packed_weights(twin: Transformer) -> None:
+    """Free the memory that a decoding copy took on first use. It would pack its weights again if it needed them."""
+    for module in twin.modules():
+        vars(module).pop("packed", None)
+
+
 def with_projections(module: Any, kind: ProjectionKind) -> Any:
     """Copy a tree of modules, with this kind of projection in place of each `Linear`."""
     twin = copy.copy(module)

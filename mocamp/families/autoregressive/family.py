@@ -68,7 +68,7 @@ class AutoregressiveFamily(Family):
     def for_decoding(self, network: Transformer, *, fast: bool, long_lived: bool) -> Transformer:
         twin: Transformer = super().for_decoding(network, fast=fast, long_lived=long_lived)
         if network.device.type == "cpu" and network.decoder.embed_tokens.weight.dtype == torch.float32:
-            twin.compiled = Compiler(network, fast=fast)
+            twin.compiled = Compiler(network, twin, fast=fast)
         return twin
 
     def search_rows(

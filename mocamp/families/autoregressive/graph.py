@@ -1,6 +1,7 @@
 """Compile an autoregressive model to two ONNX graphs: one reads a source, and one takes a step of the search."""
 
 import threading
+import weakref
 from collections.abc import Sequence
 
 import torch
@@ -22,6 +23,7 @@ from mocamp.nn.onnx import (
 from mocamp.nn.onnx_products import FloatProjection
 from mocamp.nn.sessions import open_session
 from mocamp.nn.transformer import Transformer
+from mocamp.nn.tuned import forget_packed_weights
 from mocamp.symbols import EOS
 
 # An exact search is compiled once it has read this many tokens, by when it would have saved the second that this takes.
@@ -36,7 +38,9 @@ _compiling = threading.Lock()  # the tracer has global state
 class Compiler:
     """Gives a network in ONNX Runtime: at once in fast mode, and otherwise when that will repay its cost."""
 
-    def __init__(self, network: Transformer, *, fast: bool) -> None:
+    def __init__(self, network: Transformer, twin: Transformer, *, fast: bool) -> None:
+        """`twin` is the network's decoding copy, which owns this compiler and searches until it has compiled."""
+        self._twin = weakref.proxy(twin)
         self.network, self.fast, self.work = network, fast, 0
         self._by_threads: dict[int, CompiledDecoder] = {}
 
@@ -48,6 +52,7 @@ class Compiler:
         threads = torch.get_num_threads() if self.network.config.decoder.width >= SHARED_FROM_WIDTH else 1
         with _compiling:
             if threads not in self._by_threads:
+                forget_packed_weights(self._twin)
                 self._by_threads[threads] = compile_decoder(self.network, low_precision=self.fast, threads=threads)
             return self._by_threads[threads]
 

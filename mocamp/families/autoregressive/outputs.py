@@ -16,6 +16,7 @@ from mocamp.families.candidates import DEFAULT_MAX_LEN, Candidates, length_limit
 from mocamp.families.hypothesis import Hypothesis, Row
 from mocamp.nn.sessions import side_by_side
 from mocamp.nn.transformer import Transformer
+from mocamp.settings import check_range
 from mocamp.symbols import PAD
 
 FEWEST_FOR_A_THREAD = 8  # sources; with fewer, the threads mostly wait for Python
@@ -44,6 +45,8 @@ def search_rows(
 def find_outputs(networks: Sequence[Transformer], rows: Sequence[Row], decoding: Decoding) -> list[list[Output]]:
     """Decode one batch of sources. Ensembles and sampling need every word's probability, so PyTorch runs them."""
     first, ceiling = networks[0], min(network.limits[1] for network in networks) - 1
+    if decoding.first_token is not None:
+        check_range("first_token", decoding.first_token, 0, first.config.decoder.vocabulary - 1)
 
     def run(stepper: Stepper, sources: Sequence[Row]) -> list[list[Output]]:
         limits = [length_limit(len(row), decoding, default=DEFAULT_MAX_LEN, ceiling=ceiling) for row in sources]
