@@ -3,6 +3,7 @@
 import threading
 import weakref
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -40,7 +41,7 @@ class Compiler:
 
     def __init__(self, network: Transformer, twin: Transformer, *, fast: bool) -> None:
         """`twin` is the network's decoding copy, which owns this compiler and searches until it has compiled."""
-        self._twin = weakref.proxy(twin)
+        self._twin: Any = weakref.proxy(twin)
         self.network, self.fast, self.work = network, fast, 0
         self._by_threads: dict[int, CompiledDecoder] = {}
 
