@@ -13,7 +13,8 @@ if stage data; then
   prepare zh en data-zh-en
 fi
 
-# Every model has 2+2 layers of width 128. `score` sees Chinese and picks its tokenizer.
+# The teachers and the CMLM have 2+2 layers of width 128, and the students 3+3.
+# `score` sees Chinese and picks its tokenizer.
 schedule=(--{encoder,decoder}-layers=2 --max-tokens 1536 --lr 0.005 --lr-scheduler polynomial_decay)
 
 for pair in en-zh zh-en; do
@@ -26,9 +27,10 @@ for pair in en-zh zh-en; do
     TEST=$data evaluate "teacher-$pair" "teacher-$pair" "bleu chrf"
   fi
   if stage "student-$pair"; then
-    once "spliced.${pair%-*}" python "$examples/splice.py" "$corpus/train.${pair%-*}.gz" "spliced.${pair%-*}" 2
+    once "spliced.${pair%-*}" python "$examples/splice.py" "$corpus/train.${pair%-*}.gz" "spliced.${pair%-*}" 8
     once "distilled-$pair" mocamp distill "$data" --teacher "teacher-$pair" --extra "spliced.${pair%-*}" --out "distilled-$pair"
-    train_student "student-$pair" "teacher-$pair" "distilled-$pair" "$data" 1400 --max-tokens 1536
+    train_student "student-$pair" "teacher-$pair" "distilled-$pair" "$data" 5000 --max-tokens 1536 \
+      --{encoder,decoder}-layers=3
     TEST=$data BASELINE=teacher-$pair evaluate "student-$pair" "student-$pair" "bleu chrf" --fast
   fi
 done
