@@ -26,7 +26,7 @@ setup(
         "sentencepiece>=0.2",
         "sentencex>=1.0.32,<2",
         "onnx>=1.16",  # torch needs it to export a graph
-        "onnxruntime>=1.20",
+        "onnxruntime>=1.23",  # 1.20 gives wrong results for a step of beam search
         "filelock",
         "matplotlib",
         "nltk",
