@@ -38,6 +38,7 @@ setup(
         "hf": ["transformers>=4.56"],
         "bpe": ["subword-nmt", "sacremoses"],
         "comet": ["unbabel-comet>=2.2.7,<3", "setuptools<81"],  # its torchmetrics imports pkg_resources
+        "ctranslate2": ["ctranslate2>=4.9,<5"],
         "mecab": ["sacrebleu[ja,ko]"],
         "recipes": ["datasets", "py7zr", "sacremoses"],
         "dev": ["build", "mypy", "py7zr", "pytest", "pytest-xdist", "rouge-score", "ruff", "setuptools>=69"],

@@ -25,6 +25,7 @@ def load(
 ) -> "Model":
     """Open a model folder, on a GPU where there is one unless `device` says otherwise.
 
+    A name on the Hugging Face hub, such as "google-t5/t5-small", is imported once into a cache folder.
     Several folders decode as an ensemble. An autoregressive `reranker` chooses among their candidates.
     The languages and the `prefix` replace those that an imported model was stored with.
     """

@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from mocamp.api.device import choose_device
+from mocamp.api.given import Pair, complete_pair, pair_size, paired, score_pairs
+from mocamp.api.hub import model_folder
 from mocamp.api.paragraphs import decode_by_sentence
 from mocamp.api.results import Result, cleaned, decode_whole
 from mocamp.api.windows import windows
 from mocamp.decoding import Decoding
 from mocamp.errors import InputError
+from mocamp.families.base import Ability
 from mocamp.families.candidates import Request, padded
 from mocamp.families.ensemble import Ensemble
 from mocamp.formats.agreement import Languages
@@ -22,6 +25,7 @@ from mocamp.formats.folder import SETTINGS_FILE, WEIGHTS_FILE, Folder
 from mocamp.nn.transformer import Transformer
 
 FolderPath = str | PathLike[str]
+Given = Iterable[str] | None  # part of each text's output, where an empty string gives nothing
 
 
 class Model:
@@ -41,33 +45,71 @@ class Model:
         languages: Languages = (None, None),
         prefix: str | None = None,
     ) -> "Model":
-        """Open model folders. The first gives the tokenizer and the decoding defaults."""
-        folder = Folder.open(_weights_in(path).parent)
+        """Open model folders or hub names. The first gives the tokenizer and the decoding defaults."""
+        paths = [model_folder(name, languages) for name in (path, *others)]
+        reranker = None if reranker is None else model_folder(reranker, languages)
+        folder = Folder.open(_weights_in(paths[0]).parent)
         chosen = folder.for_decoding(languages, prefix)
-        return cls(open_ensemble([path, *others], reranker, folder, device), chosen)
+        return cls(open_ensemble(paths, reranker, folder, device), chosen)
 
     @property
     def network(self) -> Transformer:
         """Give the first network."""
         return self.ensemble.networks[0]
 
-    def generate(self, texts: Iterable[str], **settings: Any) -> list[str]:
-        """Give one output for each text, in order. A cut input or a capped output gives a warning."""
-        return list(self.stream(texts, **settings))
+    def generate(
+        self, texts: Iterable[str], *, starts: Given = None, drafts: Given = None, **settings: Any
+    ) -> list[str]:
+        """Give one output for each text, in order. A cut input or a capped output gives a warning.
 
-    def stream(self, texts: Iterable[str], **settings: Any) -> Iterator[str]:
+        Each output begins with its item of `starts`, or is its item of `drafts` with every `___` filled in.
+        """
+        return list(self.stream(texts, starts=starts, drafts=drafts, **settings))
+
+    def stream(
+        self, texts: Iterable[str], *, starts: Given = None, drafts: Given = None, **settings: Any
+    ) -> Iterator[str]:
         """Yield what `generate` returns, holding only a window of the texts at a time."""
-        decoding = self.decoding(**settings)
-        results = (result for window in windows(cleaned(texts)) for result in self.decode(window, decoding))
-        for index, result in enumerate(results):
-            for note in result.notes:
-                warnings.warn(f"text {index}: {note}", stacklevel=2)
+        results = self._each_result(texts, starts, drafts, self.decoding(**settings))
+        for result in _with_warnings(results):
             yield result.text
 
-    def results(self, texts: Iterable[str], *, nbest: int = 1, trace: bool = False, **settings: Any) -> list[Result]:
+    def results(
+        self,
+        texts: Iterable[str],
+        *,
+        nbest: int = 1,
+        trace: bool = False,
+        starts: Given = None,
+        drafts: Given = None,
+        **settings: Any,
+    ) -> list[Result]:
         """Give each text's `nbest` candidates with their scores, and with `trace` a parallel model's passes."""
         decoding = self.decoding(nbest=nbest, trace=trace, **settings)
-        return self.decode(list(cleaned(texts)), decoding, nbest=nbest, trace=trace)
+        return list(self._each_result(texts, starts, drafts, decoding, nbest=nbest, trace=trace))
+
+    def score(self, texts: Iterable[str], targets: Iterable[str], **settings: Any) -> list[float]:
+        """Give each target the score that the search would give it as its text's output, in nats for each token."""
+        results = self._each_given_result(texts, targets, Ability.SCORE_PAIRS, self.decoding(**settings))
+        return [result.candidates[0].score for result in _with_warnings(results)]
+
+    def _each_result(
+        self, texts: Iterable[str], starts: Given, drafts: Given, decoding: Decoding, **wanted: Any
+    ) -> Iterator[Result]:
+        """Decode a caller's texts window by window. `wanted` are the `nbest` and `trace` of `decode`."""
+        if starts is not None and drafts is not None:
+            raise InputError("give starts or drafts, not both; a draft can hold its own start")
+        if starts is not None:
+            return self._each_given_result(texts, starts, Ability.FORCE_START, decoding, **wanted)
+        if drafts is not None:
+            return self._each_given_result(texts, drafts, Ability.FILL_BLANKS, decoding, **wanted)
+        return (result for window in windows(cleaned(texts)) for result in self.decode(window, decoding, **wanted))
+
+    def _each_given_result(
+        self, texts: Iterable[str], given: Iterable[str], ability: Ability, decoding: Decoding, **wanted: Any
+    ) -> Iterator[Result]:
+        for window in windows(paired(texts, given), pair_size):
+            yield from self.decode_given(window, ability, decoding, **wanted)
 
     def decoding(self, *, nbest: int = 1, trace: bool = False, **settings: Any) -> Decoding:
         """Apply these changes to the model's defaults, and check them."""
@@ -92,6 +134,33 @@ class Model:
         search = partial(self.ensemble.search_rows, decoding=decoding, request=request)
         decode = partial(decode_whole, folder=self.folder, source_limit=self.ensemble.source_limit, search=search)
         return decode_by_sentence(texts, self.folder, decode) if references is None else decode(texts)
+
+    def decode_given(
+        self, pairs: Sequence[Pair], ability: Ability, decoding: Decoding, *, nbest: int = 1, trace: bool = False
+    ) -> list[Result]:
+        """Decode clean texts, each with a target, a start or a draft. The `ability` that reads them tells which."""
+        self.ensemble.require(ability)
+        if ability is Ability.SCORE_PAIRS:
+            return score_pairs(pairs, self.ensemble, self.folder, decoding)
+        request = Request(nbest=nbest, keep_history=trace)
+        complete = partial(
+            complete_pair,
+            ability=ability,
+            ensemble=self.ensemble,
+            folder=self.folder,
+            decoding=decoding,
+            request=request,
+        )
+        free = iter(self.decode([text for text, given in pairs if not given], decoding, nbest=nbest, trace=trace))
+        return [complete((text, given)) if given else next(free) for text, given in pairs]
+
+
+def _with_warnings(results: Iterable[Result]) -> Iterator[Result]:
+    """Pass the results on, and warn of their notes."""
+    for index, result in enumerate(results):
+        for note in result.notes:
+            warnings.warn(f"text {index}: {note}", stacklevel=3)
+        yield result
 
 
 def open_ensemble(

@@ -58,10 +58,13 @@ def _candidate(hypothesis: Hypothesis, target: Tokenizer) -> Candidate:
     return Candidate(target.decode(hypothesis.ids).strip(), hypothesis.score, hypothesis.ids, passes)
 
 
+def cut_notes(name: str, size: int, limit: int) -> list[str]:
+    """Say that a text was cut, if its size in tokens is past the limit."""
+    return [f"the {name} has {size:,} tokens, and only the first {limit:,} were read"] if size > limit else []
+
+
 def _notes(source_size: int, source_limit: int, best: Hypothesis) -> list[str]:
-    notes = []
-    if source_size > source_limit:
-        notes.append(f"the input has {source_size:,} tokens, and only the first {source_limit:,} were read")
+    notes = cut_notes("input", source_size, source_limit)
     if best.capped:
         notes.append(f"the output reached the length cap, and may be unfinished at {len(best.ids):,} tokens")
     return notes

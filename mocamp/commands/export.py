@@ -21,9 +21,10 @@ def add_flags(parser: ArgumentParser) -> None:
     add_out_flags(parser, "MODEL")
     parser.add_argument(
         "--format",
-        choices=("mocamp", "hf", "onnx"),
+        choices=("mocamp", "hf", "onnx", "ctranslate2"),
         default="mocamp",
-        help="hf: an imported model for Transformers; onnx: an alignment model for ONNX Runtime",
+        help="hf: an imported model for Transformers; onnx: an alignment model for ONNX Runtime; "
+        "ctranslate2: an autoregressive model for CTranslate2",
     )
     add_tokenizer_flags(parser, "for data from fairseq-preprocess")
     parser.add_argument("--moses", action="store_true", help="the text was Moses-tokenized before the codes")
@@ -38,7 +39,7 @@ def run(args: Namespace) -> None:
 
         export_model(args.checkpoint, args.data, args.out, overwrite=args.overwrite)
     else:
-        export(args.checkpoint, args.data, args.out, onnx=args.format == "onnx", overwrite=args.overwrite, **tokenizer)
+        export(args.checkpoint, args.data, args.out, kind=args.format, overwrite=args.overwrite, **tokenizer)
 
 
 def export(
@@ -49,15 +50,16 @@ def export(
     sentencepiece_model: Path | None = None,
     bpe_codes: Path | None = None,
     moses: bool = False,
-    onnx: bool = False,
+    kind: str = "mocamp",
     overwrite: bool = False,
 ) -> None:
-    """Write a model folder, or one for ONNX Runtime. Data from `fairseq-preprocess` needs its tokenizer."""
+    """Write a folder of the `kind` mocamp, onnx or ctranslate2. Data from `fairseq-preprocess` needs its tokenizer."""
     from mocamp.formats.checkpoint import section
     from mocamp.formats.trained import learn_missing_facts, open_trained, write_model, write_onnx
+    from mocamp.pretrained.ctranslate import ctranslate2_files, write_ctranslate2
 
     inputs = [checkpoint, data, sentencepiece_model, bpe_codes]
-    with new_folder(out, model_files(out), overwrite=overwrite, inputs=inputs) as scratch:
+    with new_folder(out, model_files(out) | ctranslate2_files(out), overwrite=overwrite, inputs=inputs) as scratch:
         state, network, folder = open_trained(checkpoint, data)
         if moses and bpe_codes is None:
             raise InputError("--moses needs --bpe-codes")
@@ -67,8 +69,10 @@ def export(
             folder = replace(folder, tokenizer=SubwordNmt.kind, tokenizer_path=bpe_codes, moses=moses, imported=None)
         _check_tokenizer(folder)
         learn_missing_facts(network, state, folder)
-        if onnx:
+        if kind == "onnx":
             write_onnx(scratch, network, folder)
+        elif kind == "ctranslate2":
+            write_ctranslate2(scratch, section(state, "model"), network, folder)
         else:
             write_model(scratch, section(state, "model"), network, folder)
     logger.info(f"wrote {out}")

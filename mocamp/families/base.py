@@ -29,6 +29,9 @@ class Ability(Enum):
 
     TRACE = auto()  # keep the history of its passes
     FOLLOW_REFERENCES = auto()  # decode at a reference's length, or score its words
+    SCORE_PAIRS = auto()  # give the search's score for any output, through `score_targets`
+    FORCE_START = auto()  # search among the outputs that begin with given tokens, through `continue_from`
+    FILL_BLANKS = auto()  # search among the outputs that follow a draft, through `fill_blanks`
     RERANK = auto()  # give the log-probability of each token of any text, through `token_log_probs`
     PREDICT_NEXT = auto()  # name the likeliest token after each prefix of a text, through `next_tokens`
     LEND_WEIGHTS = auto()  # be the starting point of a model of another family
@@ -36,6 +39,7 @@ class Ability(Enum):
     SEARCH_IN_INT8 = auto()  # its fast mode changes only the precision, and soon starts on new weights
     CHANGE_DEPTH = auto()  # start from a teacher with more or fewer layers
     EXPORT_ONNX = auto()  # write a folder that decodes without torch, through `export_onnx`
+    EXPORT_CTRANSLATE2 = auto()  # be converted for CTranslate2, which runs only the usual decoders
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,6 +164,22 @@ class Family(ABC):
     @abstractmethod
     def search(self, networks: Sequence[Any], source: Tensor, decoding: Decoding, request: Request) -> Candidates:
         """Decode padded sources (B, S) with an ensemble. The candidates are best first."""
+
+    def score_targets(self, networks: Sequence[Any], source: Tensor, target: Tensor, decoding: Decoding) -> Candidates:
+        """Make each target (B, N) the one candidate of its source (B, S), if the family can `SCORE_PAIRS`."""
+        raise NotImplementedError
+
+    def continue_from(
+        self, networks: Sequence[Any], source: Tensor, start: Row, decoding: Decoding, request: Request
+    ) -> Candidates:
+        """Decode one source (1, S) into outputs that begin with `start`, if the family can `FORCE_START`."""
+        raise NotImplementedError
+
+    def fill_blanks(
+        self, networks: Sequence[Any], source: Tensor, parts: Sequence[Row], decoding: Decoding, request: Request
+    ) -> Candidates:
+        """Decode one source (1, S) with new tokens between each two `parts`, if the family can `FILL_BLANKS`."""
+        raise NotImplementedError
 
     def token_log_probs(self, network: Any, source: Tensor, targets: Tensor) -> Tensor:
         """Score each token of some targets, if the family can `RERANK`. (B, S), (B, K, N) -> (B, K, N)."""

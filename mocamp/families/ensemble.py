@@ -10,8 +10,8 @@ from torch import Tensor
 from mocamp.decoding import Decoding
 from mocamp.errors import InputError
 from mocamp.families.base import Ability
-from mocamp.families.batching import search_in_batches
-from mocamp.families.candidates import BEST_ONLY, Candidates, Request
+from mocamp.families.batching import batches_by_length, search_in_batches
+from mocamp.families.candidates import BEST_ONLY, Candidates, Request, padded
 from mocamp.families.hypothesis import Hypothesis, Row
 from mocamp.families.registry import family_of
 from mocamp.nn.transformer import Transformer
@@ -20,6 +20,12 @@ from mocamp.symbols import PAD
 
 MOST_CANDIDATES = 128
 RERANKED = 5  # candidates that a reranker sees, where the search has no width of its own
+# For each ability that a user can ask for: what it does, and which models have it.
+OFFERS = {
+    Ability.SCORE_PAIRS: ("score given pairs", "an autoregressive model or a CMLM"),
+    Ability.FORCE_START: ("begin its output as it is told", "an autoregressive model or a CMLM"),
+    Ability.FILL_BLANKS: ("fill the blanks of a draft", "a CMLM"),
+}
 
 
 class Ensemble:
@@ -43,6 +49,7 @@ class Ensemble:
             raise InputError(f"a reranker must be autoregressive, and this one is {family_of(reranker).description}")
         everyone = [*networks, *filter(None, [reranker])]
         self.source_limit = min(network.limits[0] for network in everyone)
+        self.target_limit = min(network.limits[1] for network in everyone)
         self._copies: dict[bool, list[Any]] = {}
 
     def check(self, decoding: Decoding, request: Request, nbest_label: str = "nbest") -> None:
@@ -50,6 +57,12 @@ class Ensemble:
         check_range(nbest_label, request.nbest, 1, self.family.width(decoding) or MOST_CANDIDATES)
         if request.keep_history and Ability.TRACE not in self.family.abilities:
             raise InputError(f"a trace shows a parallel model's passes, and this model is {self.family.description}")
+
+    def require(self, ability: Ability) -> None:
+        """Refuse one of the `OFFERS` if this family lacks it."""
+        if ability not in self.family.abilities:
+            action, able = OFFERS[ability]
+            raise InputError(f"this model is {self.family.description}, and cannot {action}; use {able}")
 
     def decoding_copies(self, decoding: Decoding) -> list[Any]:
         """Give the copies of the networks that decode with these settings, making them on first use."""
@@ -83,6 +96,36 @@ class Ensemble:
             width=self.family.width(decoding) or RERANKED,
             network=self.networks[0],
         )
+
+    @torch.inference_mode()
+    def score_rows(self, sources: Sequence[Row], targets: Sequence[Row], decoding: Decoding) -> list[float]:
+        """Give each target the score that it would have as a candidate for its source. Both end in EOS."""
+        first, scores = self.networks[0], [0.0] * len(sources)
+        both = [source + target for source, target in zip(sources, targets, strict=True)]
+        for batch in batches_by_length(both, 1, first):
+            source, target = (padded([rows[index] for index in batch], first.device) for rows in (sources, targets))
+            found = self.family.score_targets(self.decoding_copies(decoding), source, target, decoding)
+            for index, score in zip(batch, self._judged(source, found).scores[:, 0].tolist(), strict=True):
+                scores[index] = score
+        return scores
+
+    @torch.inference_mode()
+    def continue_row(self, row: Row, start: Row, decoding: Decoding, request: Request) -> list[Hypothesis]:
+        """Find a source's best hypotheses among those that begin with `start`."""
+        source = padded([row], self.networks[0].device)
+        found = self.family.continue_from(self.decoding_copies(decoding), source, start, decoding, request)
+        return self._judged(source, found).best(request.nbest).hypotheses()[0]
+
+    @torch.inference_mode()
+    def fill_row(self, row: Row, parts: Sequence[Row], decoding: Decoding, request: Request) -> list[Hypothesis]:
+        """Find a source's best hypotheses among those that have at least one token between each two `parts`."""
+        source = padded([row], self.networks[0].device)
+        found = self.family.fill_blanks(self.decoding_copies(decoding), source, parts, decoding, request)
+        return self._judged(source, found).best(request.nbest).hypotheses()[0]
+
+    def _judged(self, source: Tensor, candidates: Candidates) -> Candidates:
+        """Let the reranker score the candidates, if there is one."""
+        return candidates if self.reranker is None else reranked(self.reranker, source, candidates)
 
 
 def reranked(reranker: Transformer, source: Tensor, candidates: Candidates) -> Candidates:

@@ -6,6 +6,7 @@ import pickle
 import re
 import zipfile
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -44,14 +45,18 @@ def plain_types() -> list[Any]:
     ]
 
 
+def reading_plain_types() -> AbstractContextManager[Any]:
+    """Let torch's safe loader read the `plain_types` within a block."""
+    known_types = torch.serialization.get_safe_globals()  # leaving the block forgets all that it was given
+    return torch.serialization.safe_globals([one for one in plain_types() if one not in known_types])
+
+
 def read_checkpoint(path: Path) -> Checkpoint:
     """Open a checkpoint, in today's layout. Its tensors stay on disk until they are used."""
     if not path.is_file():
         raise InputError(f"there is no checkpoint at {path}; check the path")
-    known_types = torch.serialization.get_safe_globals()  # leaving the block below forgets all that it was given
-    unknown_types = [one for one in plain_types() if one not in known_types]
     try:
-        with torch.serialization.safe_globals(unknown_types):
+        with reading_plain_types():
             state = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except Exception as error:  # a damaged file can fail anywhere in the loader
         if isinstance(error, pickle.UnpicklingError) and (found := re.search(r"GLOBAL (\S+)", str(error))):

@@ -75,6 +75,11 @@ def aligned(paths: Sequence[Path], columns: Sequence[Iterator[str]]) -> Iterator
     return _without_trailing_blanks(_zip_evenly(paths, columns))
 
 
+def beside(paths: Sequence[Path], texts: Iterator[str], others: Iterator[str]) -> Iterator[Sequence[str]]:
+    """Zip two files that must be equally long, keeping the blank lines that both have at their ends."""
+    return _zip_evenly(paths, [texts, others])
+
+
 def named_languages(paths: Sequence[Path], fields: Sequence[Field]) -> Languages:
     """Find what a corpus calls its two sides: in its XML, its fields (`translation.en`) or its files' names.
 

@@ -43,28 +43,41 @@ FIRST_BART_TOKENS = {
 
 def export_model(checkpoint: Path, data: Path | None, out: Path, *, overwrite: bool = False) -> None:
     """Write a checkpoint or a model folder to `out`, in the architecture that it was imported from."""
-    safetensors = import_extra("safetensors.torch", "hf")
     with new_folder(out, _exported_files(out), overwrite=overwrite, inputs=[checkpoint, data]) as scratch:
         state, network, folder = open_trained(checkpoint, data)
         arguments = section(state, "model")
-        imported = FIRST_BART if folder.tokenizer == HuggingFace.kind else folder.imported
-        if imported is None or not _is_still_original(imported, arguments, network):
+        imported = origin_of(arguments, network, folder)
+        if imported is None:
             raise InputError(
                 "--format hf needs a Hugging Face model from mocamp import, or one fine-tuned from it, "
                 f"and {checkpoint} is neither"
             )
-        ids, decoding = imported.original_ids(len(folder.target.symbols)), folder.default_decoding()
-        tokens = _token_ids(ids, network.config.start_token)
-        _write_json(scratch / CONFIG, {**_config(imported, arguments, network), **tokens})
-        _write_json(scratch / GENERATION, {**write_generation(decoding, ids, network.limits[1]), **tokens})
-        weights = exported_weights(network, ARCHITECTURES[imported.model_type], ids)
-        safetensors.save_file(weights, scratch / WEIGHTS, metadata={"format": "pt"})
-        shutil.copymode(scratch / CONFIG, scratch / WEIGHTS)  # it is saved for its owner alone
-        _write_tokenizer(scratch, folder, imported, network.limits[0])
-    if named := unhonoured_on_export(decoding):
+        write_transformers(scratch, arguments, network, folder, imported)
+    if named := unhonoured_on_export(folder.default_decoding()):
         logger.warning(f"Transformers cannot follow {', '.join(named)}, so its output may differ from mocamp's")
     opening = imported.opening_text
     logger.info(f"wrote {out}" + (f": open each source with {opening!r} in Transformers" if opening else ""))
+
+
+def origin_of(arguments: Mapping[str, Any], network: Transformer, folder: Folder) -> Imported | None:
+    """Describe the Hugging Face model that this one is, or was trained from. Any other model gives None."""
+    imported = FIRST_BART if folder.tokenizer == HuggingFace.kind else folder.imported
+    return imported if imported and _is_still_original(imported, arguments, network) else None
+
+
+def write_transformers(
+    path: Path, arguments: Mapping[str, Any], network: Transformer, folder: Folder, imported: Imported
+) -> None:
+    """Fill a folder with the weights, the settings and the tokenizer, as Transformers saves them."""
+    safetensors = import_extra("safetensors.torch", "hf")
+    ids, decoding = imported.original_ids(len(folder.target.symbols)), folder.default_decoding()
+    tokens = _token_ids(ids, network.config.start_token)
+    _write_json(path / CONFIG, {**_config(imported, arguments, network), **tokens})
+    _write_json(path / GENERATION, {**write_generation(decoding, ids, network.limits[1]), **tokens})
+    weights = exported_weights(network, ARCHITECTURES[imported.model_type], ids)
+    safetensors.save_file(weights, path / WEIGHTS, metadata={"format": "pt"})
+    shutil.copymode(path / CONFIG, path / WEIGHTS)  # it is saved for its owner alone
+    _write_tokenizer(path, folder, imported, network.limits[0])
 
 
 def _is_still_original(imported: Imported, arguments: Mapping[str, Any], network: Transformer) -> bool:

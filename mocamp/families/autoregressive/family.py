@@ -11,7 +11,7 @@ from torch import Tensor
 from mocamp.decoding import Decoding
 from mocamp.families.autoregressive.graph import Compiler
 from mocamp.families.autoregressive.outputs import beam_search, search_rows
-from mocamp.families.autoregressive.scoring import next_tokens, token_log_probs
+from mocamp.families.autoregressive.scoring import next_tokens, scored_as_outputs, token_log_probs
 from mocamp.families.base import BITS, Ability, Batch, Family, Likelihood, Mean, Scored
 from mocamp.families.candidates import Candidates, Request
 from mocamp.families.hypothesis import Hypothesis, Row
@@ -34,7 +34,16 @@ class AutoregressiveFamily(Family):
     width_setting = "beam"
     logged = ("nll_loss",)
     abilities = frozenset(
-        {Ability.RERANK, Ability.PREDICT_NEXT, Ability.LEND_WEIGHTS, Ability.WRITE_BOS, Ability.SEARCH_IN_INT8}
+        {
+            Ability.SCORE_PAIRS,
+            Ability.FORCE_START,
+            Ability.RERANK,
+            Ability.PREDICT_NEXT,
+            Ability.LEND_WEIGHTS,
+            Ability.WRITE_BOS,
+            Ability.SEARCH_IN_INT8,
+            Ability.EXPORT_CTRANSLATE2,
+        }
     )
     score_settings = ("length_exponent", "position_weights")
 
@@ -80,6 +89,16 @@ class AutoregressiveFamily(Family):
         self, networks: Sequence[Transformer], source: Tensor, decoding: Decoding, request: Request
     ) -> Candidates:
         return beam_search(networks, source, decoding)
+
+    def score_targets(
+        self, networks: Sequence[Transformer], source: Tensor, target: Tensor, decoding: Decoding
+    ) -> Candidates:
+        return scored_as_outputs(networks, source, target, decoding)
+
+    def continue_from(
+        self, networks: Sequence[Transformer], source: Tensor, start: Row, decoding: Decoding, request: Request
+    ) -> Candidates:
+        return beam_search(networks, source, decoding, start)
 
     def token_log_probs(self, network: Transformer, source: Tensor, targets: Tensor) -> Tensor:
         return token_log_probs(network, source, targets)[0]

@@ -22,9 +22,11 @@ from mocamp.symbols import PAD
 FEWEST_FOR_A_THREAD = 8  # sources; with fewer, the threads mostly wait for Python
 
 
-def beam_search(networks: Sequence[Transformer], source: Tensor, decoding: Decoding) -> Candidates:
-    """Decode padded sources (B, S) with an ensemble."""
-    return as_candidates(find_outputs(networks, unpadded(source), decoding), decoding.beam, source.device)
+def beam_search(
+    networks: Sequence[Transformer], source: Tensor, decoding: Decoding, start: Sequence[int] = ()
+) -> Candidates:
+    """Decode padded sources (B, S) with an ensemble. Every output begins with `start`."""
+    return as_candidates(find_outputs(networks, unpadded(source), decoding, start), decoding.beam, source.device)
 
 
 def search_rows(
@@ -42,22 +44,28 @@ def search_rows(
 
 
 @torch.no_grad()
-def find_outputs(networks: Sequence[Transformer], rows: Sequence[Row], decoding: Decoding) -> list[list[Output]]:
+def find_outputs(
+    networks: Sequence[Transformer], rows: Sequence[Row], decoding: Decoding, start: Sequence[int] = ()
+) -> list[list[Output]]:
     """Decode one batch of sources. Ensembles and sampling need every word's probability, so PyTorch runs them."""
     first, ceiling = networks[0], min(network.limits[1] for network in networks) - 1
     if decoding.first_token is not None:
         check_range("first_token", decoding.first_token, 0, first.config.decoder.vocabulary - 1)
+    forced = list(start)
+    if decoding.opening is not None and forced[:1] != [decoding.opening]:
+        forced.insert(0, decoding.opening)
+    least = min(len(forced), ceiling)  # a start that is past the settings' limit is still kept whole
 
     def run(stepper: Stepper, sources: Sequence[Row]) -> list[list[Output]]:
         limits = [length_limit(len(row), decoding, default=DEFAULT_MAX_LEN, ceiling=ceiling) for row in sources]
-        return search(stepper, first.config.start_token, limits, decoding)
+        return search(stepper, first.config.start_token, [max(limit, least) for limit in limits], decoding, forced)
 
     compiled = first.compiled(rows) if first.compiled and len(networks) == 1 and not decoding.sampling else None
     if compiled is None:
         return run(TorchStepper(networks, padded(rows, first.device), sampling=decoding.sampling), rows)
     # Threads that do not share the products share the sources.
     workers = max(min(torch.get_num_threads() // compiled.threads, len(rows) // FEWEST_FOR_A_THREAD), 1)
-    shares = [rows[start::workers] for start in range(workers)]
+    shares = [rows[worker::workers] for worker in range(workers)]
     found = side_by_side(lambda share: run(CompiledStepper(compiled, share, decoding.beam), share), shares, workers)
     return [found[index % workers][index // workers] for index in range(len(rows))]
 

@@ -1,11 +1,15 @@
 """Token log-probabilities of several targets for each source, computing every shared prefix once."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mocamp.decoding import Decoding
+from mocamp.families.candidates import Candidates
 from mocamp.nn.grid import Grid
 from mocamp.nn.output import chunk_rows, word_log_probs
 from mocamp.nn.transformer import Transformer
@@ -71,3 +75,16 @@ def token_log_probs(network: Transformer, source: Tensor, targets: Tensor) -> tu
     picked, mean = word_log_probs(states, output.weight, tree.nodes[real], targets[real], output.bias)
     zeros = picked.new_zeros(targets.shape)
     return zeros.masked_scatter(real, picked), zeros.masked_scatter(real, mean)
+
+
+def scored_as_outputs(
+    networks: Sequence[Transformer], source: Tensor, target: Tensor, decoding: Decoding
+) -> Candidates:
+    """Give each target (B, N) the score that beam search would, as the one candidate of its source (B, S)."""
+    tokens = target[:, None]
+    each = torch.stack([token_log_probs(network, source, tokens)[0].float() for network in networks])
+    log_probs = (each.logsumexp(0) - math.log(len(networks))).masked_fill(tokens == PAD, 0)
+    if decoding.opening is not None:  # the search counts it as certain
+        log_probs[:, :, 0].masked_fill_(tokens[:, :, 0] == decoding.opening, 0)
+    scores = log_probs.sum(2) / (tokens != PAD).sum(2).float() ** decoding.length_penalty
+    return Candidates(tokens=tokens, log_probs=log_probs, scores=scores, capped=torch.zeros_like(scores).bool())

@@ -50,13 +50,18 @@ class Continuations(NamedTuple):
     totals: np.ndarray  # the extended beam's
 
 
-def search(stepper: Stepper, start_token: int, limits: Sequence[int], decoding: Decoding) -> list[list[Output]]:
-    """Find each source's outputs, best first. `limits` has the most tokens that each may have before its EOS."""
+def search(
+    stepper: Stepper, start_token: int, limits: Sequence[int], decoding: Decoding, forced: Row
+) -> list[list[Output]]:
+    """Find each source's outputs, best first. `limits` has the most tokens that each may have before its EOS.
+
+    Every output begins with the `forced` tokens, which count as certain.
+    """
     groups = decoding.beam if decoding.sampling else decoding.groups
     beams = Beams(np.array(limits), groups, decoding.beam // groups, start_token)
     finished = Finished(len(limits), groups, beams.width, decoding)
     while True:
-        options = allowed_options(stepper, beams, decoding)
+        options = allowed_options(stepper, beams, decoding, forced)
         best = continuations(options, beams, decoding)
         finished.collect(beams, best)
         beams.advance(best)
@@ -120,7 +125,7 @@ class Beams:
         self.origins, self.own_places = self.origins[rows] - self.own_places[rows] + new_places, new_places
 
 
-def allowed_options(stepper: Stepper, beams: Beams, decoding: Decoding) -> Options:
+def allowed_options(stepper: Stepper, beams: Beams, decoding: Decoding, forced: Row) -> Options:
     """Run one step, and apply the constraints to each beam's likeliest words."""
     banned = banned_words(beams.tokens, decoding)
     # A beam's EOS and W other words may be chosen, and the earlier groups may have made K - W more too costly.
@@ -128,8 +133,8 @@ def allowed_options(stepper: Stepper, beams: Beams, decoding: Decoding) -> Optio
     shape = (len(beams.limits), beams.count)
     options = stepper.step(beams.last_words.reshape(shape), beams.origins.reshape(*shape, -1), needed + banned.shape[1])
     ban(options, banned)
-    if beams.step == 0 and decoding.opening is not None:
-        force(options, slice(None), decoding.opening, 0)
+    if beams.step < len(forced):
+        force(options, slice(None), forced[beams.step], 0)
     if beams.step >= beams.limits.min():
         full = (beams.limits <= beams.step).repeat(beams.count)
         force(options, full, EOS, options.end_log_probs[full] if decoding.at_limit == "score" else 0)

@@ -97,6 +97,10 @@ class Canvas:
         """Arrange rows (M,) by candidate, as (B, L, N), without the leading BOS."""
         return self.whole.grid.pad(rows, padding)[:, self.lead :].unflatten(0, self.lengths.shape).clone()
 
+    def unpack_marked(self, rows: Tensor) -> Tensor:
+        """Mark these rows (P,) among the candidates' places. -> (B, L, N)."""
+        return self.unpack(torch.zeros_like(self.is_word).index_fill_(0, rows, True), False)
+
 
 def predict_again(
     networks: Sequence[MaskedModel],

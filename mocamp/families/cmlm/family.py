@@ -1,7 +1,7 @@
 """Our CMLM, stock fairseq's and that of the official Mask-Predict models, as families."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import torch
@@ -11,6 +11,7 @@ from mocamp.decoding import Decoding
 from mocamp.errors import InputError
 from mocamp.families.base import BITS, LARGE_DATA, Ability, Architecture, Batch, Family, Likelihood, Mean, Scored
 from mocamp.families.candidates import Candidates, Request
+from mocamp.families.cmlm.drafts import fill_blanks
 from mocamp.families.cmlm.habits import learn_habits
 from mocamp.families.cmlm.loss import target_losses
 from mocamp.families.cmlm.masking import favour_more_masks
@@ -18,6 +19,7 @@ from mocamp.families.cmlm.network import Cmlm, MaskedModel, OfficialCmlm, StockC
 from mocamp.families.cmlm.scoring import replayed_log_probs, score_terms
 from mocamp.families.cmlm.search import mask_predict
 from mocamp.families.corpus import Corpus
+from mocamp.families.hypothesis import Row
 from mocamp.nn.transformer import Transformer
 from mocamp.settings import setting
 from mocamp.symbols import PAD, is_word
@@ -61,7 +63,9 @@ class CmlmFamily(Family):
     decoding_settings = ("passes", "lengths", "fast", "min_len", "max_len_a", "max_len_b")
     width_setting = "lengths"
     logged = ("nll_loss", "length_loss", "length_accuracy")
-    abilities = frozenset({Ability.TRACE, Ability.FOLLOW_REFERENCES})
+    abilities = frozenset(
+        {Ability.TRACE, Ability.FOLLOW_REFERENCES, Ability.SCORE_PAIRS, Ability.FORCE_START, Ability.FILL_BLANKS}
+    )
     score_settings = ()  # MoCa trains the very score that the search ranks by
     calibration_options: ClassVar[Mapping[str, Any]] = {"length_score": 1.0}
 
@@ -102,6 +106,29 @@ class CmlmFamily(Family):
         self, networks: Sequence[MaskedModel], source: Tensor, decoding: Decoding, request: Request
     ) -> Candidates:
         return mask_predict(networks, source, decoding, request)
+
+    def score_targets(
+        self, networks: Sequence[MaskedModel], source: Tensor, target: Tensor, decoding: Decoding
+    ) -> Candidates:
+        """Run the search's passes with the targets' own words. The search never finds an empty output."""
+        found = mask_predict(networks, source, decoding, Request(reference=target, force_words=True))
+        return replace(found, scores=found.scores.where(is_word(target).any(1, keepdim=True), -torch.inf))
+
+    def continue_from(
+        self, networks: Sequence[MaskedModel], source: Tensor, start: Row, decoding: Decoding, request: Request
+    ) -> Candidates:
+        """Treat the start as a draft that ends in a blank, which may stay empty."""
+        return fill_blanks(networks, source, [start, []], decoding, request, smallest_blank=0)
+
+    def fill_blanks(
+        self,
+        networks: Sequence[MaskedModel],
+        source: Tensor,
+        parts: Sequence[Row],
+        decoding: Decoding,
+        request: Request,
+    ) -> Candidates:
+        return fill_blanks(networks, source, parts, decoding, request, smallest_blank=1)
 
 
 class StockCmlmFamily(CmlmFamily):

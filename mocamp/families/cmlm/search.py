@@ -56,7 +56,7 @@ def mask_predict(
         rows = canvas.run(plan, networks, memories, keep_words=request.force_words) if plan else canvas.tokens[:0]
         if request.keep_history:
             history.append(canvas.unpack(canvas.tokens, PAD))
-            predicted.append(canvas.unpack(torch.zeros_like(canvas.is_word).index_fill_(0, rows, True), False))
+            predicted.append(canvas.unpack_marked(rows))
 
     confidences = canvas.unpack(canvas.confidence, 0)
     scores = score(confidences)

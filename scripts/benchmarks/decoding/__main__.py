@@ -84,12 +84,10 @@ def with_model_ready(contender: Contender, scratch: Path) -> Contender:
     if contender.random_weights and not contender.model.exists():
         internals.write_random_model(contender.model, contender.random_weights)
     internals.check_model_folder(contender.model)
-    if contender.prefix is not None:
-        exported = internals.exported_for_transformers(contender.model, scratch)
-        is_converted = contender.engine == "ctranslate"
-        return replace(contender, model=internals.converted_from_transformers(exported) if is_converted else exported)
     if contender.engine == "ctranslate":
-        return replace(contender, model=internals.converted_for_ctranslate2(contender.model, scratch))
+        return replace(contender, model=internals.exported(contender.model, "ctranslate2", scratch))
+    if contender.prefix is not None:
+        return replace(contender, model=internals.exported(contender.model, "hf", scratch))
     return contender
 
 

@@ -1,10 +1,8 @@
 """What the benchmark needs from mocamp beyond its public API. Only `schedules.py` reaches as far inside."""
 
-import shutil
 import subprocess
 import sys
 import tempfile
-from argparse import Namespace
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -17,7 +15,6 @@ from mocamp.errors import InputError
 from mocamp.families.aligned.shortlist import CERTAIN, Shortlist
 from mocamp.families.cmlm.network import Cmlm
 from mocamp.formats.architecture import family_in, network_config
-from mocamp.formats.checkpoint import read_checkpoint
 from mocamp.formats.dictionary import write_dictionary
 from mocamp.formats.folder import WEIGHTS_FILE, Folder
 from mocamp.formats.trained import write_model
@@ -84,38 +81,8 @@ def load_stock(path: Path, device: str) -> tuple[Any, Any, Any]:
 
 
 @cache
-def converted_for_ctranslate2(path: Path, scratch: Path) -> Path:
-    """Convert an autoregressive model in fp32, which CTranslate2 narrows as it loads, and give the new folder."""
-    from ctranslate2.converters import FairseqConverter
-    from fairseq.dataclass.utils import convert_namespace_to_omegaconf
-    from fairseq.models import ARCH_CONFIG_REGISTRY
-
-    state, folder = read_checkpoint(path / WEIGHTS_FILE), Folder.open(path)
-    if not state["args"].arch.startswith("transformer") or folder.tokenizer not in ("sentencepiece", "space"):
-        raise InputError(f"{path} must be an autoregressive Transformer with SentencePiece to run in CTranslate2")
-    ARCH_CONFIG_REGISTRY[state["args"].arch](state["args"])  # the converter wants every argument spelled out
-    state["args"] = convert_namespace_to_omegaconf(state["args"]).model
-
-    checkpoint, out = scratch / "spelled-out.pt", Path(tempfile.mkdtemp(dir=scratch))
-    torch.save(state, checkpoint)
-    with torch.serialization.safe_globals([Namespace]):
-        FairseqConverter(str(checkpoint), str(path)).convert(str(out), force=True)
-    if folder.tokenizer == "sentencepiece":
-        shutil.copy(path / "sentencepiece.model", out)
+def exported(path: Path, kind: str, scratch: Path) -> Path:
+    """Export a model in the `--format` hf or ctranslate2, and give the new folder."""
+    out = Path(tempfile.mkdtemp(dir=scratch), kind)
+    subprocess.run([sys.executable, "-m", "mocamp", "export", path, "--format", kind, "--out", out], check=True)
     return out
-
-
-@cache
-def exported_for_transformers(path: Path, scratch: Path) -> Path:
-    """Export an imported model, and give the new folder."""
-    out = Path(tempfile.mkdtemp(dir=scratch), "exported")
-    subprocess.run([sys.executable, "-m", "mocamp", "export", path, "--format", "hf", "--out", out], check=True)
-    return out
-
-
-@cache
-def converted_from_transformers(exported: Path) -> Path:
-    """Convert an export for CTranslate2, in fp32, and give the new folder."""
-    from ctranslate2.converters import TransformersConverter
-
-    return Path(TransformersConverter(str(exported), copy_files=["tokenizer.json"]).convert(f"{exported}-converted"))

@@ -1,3 +1,4 @@
+import math
 import random
 from collections import Counter
 
@@ -7,6 +8,7 @@ from fairseq.sequence_generator import SequenceGenerator
 
 from mocamp.decoding import Decoding
 from mocamp.families.autoregressive.outputs import beam_search
+from mocamp.families.ensemble import Ensemble
 from mocamp.symbols import BOS, EOS, PAD
 from tests.helpers import assert_same_candidates, batch, dictionary, found, needs_cuda, random_rows, stock_and_ours
 
@@ -16,11 +18,11 @@ def next_log_probs(stock, source, tokens):
     return stock(torch.tensor([source]), None, torch.tensor([[EOS, *tokens]]))[0][0, -1].log_softmax(0).tolist()
 
 
-def literal_search(stock, source, decoding):
+def literal_search(stock, source, decoding, forced=()):
     """Diverse beam search on Python lists, running the stock model afresh on every prefix."""
     width, size = decoding.beam // decoding.groups, decoding.no_repeat_ngram
-    beams, finished = ([list(start) for _ in range(decoding.groups)] for start in ([([], 0.0)], []))
-    for step in range(decoding.max_len_b + 1):
+    beams, finished = ([list(start) for _ in range(decoding.groups)] for start in ([([*forced], 0.0)], []))
+    for step in range(len(forced), decoding.max_len_b + 1):
         taken = Counter()
         for group, done in enumerate(finished):
             if len(done) >= width:
@@ -64,6 +66,31 @@ def test_diversity_and_blocking_match_the_oracle(beam, groups, ngram):
     ours = beam_search([network], batch(sources), decoding)
     for index, source in enumerate(sources):
         assert_same_candidates(found(ours, index), literal_search(stock, source, decoding))
+
+
+@pytest.mark.parametrize(("start", "ngram"), [([7], 0), ([5, 6, 5, 6], 2), (list(range(5, 12)), 0)])
+def test_a_forced_start_matches_the_oracle(start, ngram):
+    (stock, network), source = stock_and_ours(), [8, 9, 10, EOS]
+    decoding = Decoding(beam=3, no_repeat_ngram=ngram, max_len_b=7)
+    ours = beam_search([network], batch([source]), decoding, start)
+    assert_same_candidates(found(ours, 0), literal_search(stock, source, decoding, start))
+
+
+@pytest.mark.parametrize("force_bos", [False, True])
+def test_scores_of_pairs_match_the_oracle(force_bos):
+    pairs, draws = [stock_and_ours(seed=seed) for seed in range(2)], random.Random(0)
+    sources, targets = random_rows(draws, 3), [[BOS] * force_bos + row for row in random_rows(draws, 3, longest=5)]
+
+    def literal_score(source, target):
+        total = 0.0
+        for step in range(force_bos, len(target)):
+            each = [math.exp(next_log_probs(stock, source, target[:step])[target[step]]) for stock, _ in pairs]
+            total += math.log(sum(each) / len(each))
+        return total / len(target) ** 0.5
+
+    decoding = Decoding(length_penalty=0.5, force_bos=force_bos)
+    scores = Ensemble([network for _, network in pairs]).score_rows(sources, targets, decoding)
+    assert scores == pytest.approx(list(map(literal_score, sources, targets)), abs=1e-4)
 
 
 def test_blocking_really_blocks():
