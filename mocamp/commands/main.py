@@ -14,6 +14,8 @@ from mocamp.errors import InputError
 # Each command's module in this package, and what it does. `import` is a keyword, so its module has an underscore.
 COMMANDS = {
     "demo": "train and decode a small CMLM on a generated toy corpus",
+    "train": "turn a corpus into a fast translator",
+    "calibrate": "calibrate a trained or pretrained model on a corpus",
     "prepare": "tokenize raw text into a fairseq data folder",
     "distill": "rewrite the training targets with a teacher's output",
     "average": "average checkpoints",
@@ -37,7 +39,12 @@ def parse(words: Sequence[str]) -> Namespace:
             command = import_module(f"mocamp.commands.{module_name}")
             command.add_flags(subparser)
             subparser.set_defaults(run=command.run)
-    return parser.parse_args(words)
+    args, unknown_words = parser.parse_known_args(words)
+    if "fairseq_flags" in args:  # the command passes them on to fairseq-train
+        args.fairseq_flags = unknown_words
+    elif unknown_words:
+        parser.error(f"unrecognized arguments: {' '.join(unknown_words)}")
+    return args
 
 
 def main(argv: Sequence[str] | None = None) -> None:

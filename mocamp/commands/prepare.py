@@ -115,8 +115,7 @@ def prepare(plan: Preparation, out: Path, *, overwrite: bool = False) -> None:
     _check_flags(plan)
     origin = plan.tokenizer_from
     lender = Folder.open(origin) if origin is not None and origin.is_dir() else None
-    languages = _choose_languages(plan, lender.languages if lender else UNNAMED_LANGUAGES)
-    _check_directions(plan, languages)
+    languages = checked_languages(plan, lender)
     plan = replace(plan, languages=languages)
     if plan.prefix is not None and not (lender and lender.imported):
         raise InputError("--prefix needs --tokenizer-from with a folder from mocamp import")
@@ -132,6 +131,13 @@ def prepare(plan: Preparation, out: Path, *, overwrite: bool = False) -> None:
         for split in plan.splits:
             _write_split(plan, folder, split)
     logger.info(f"wrote {out}: {folder.source_lang} to {folder.target_lang}, {len(folder.target.symbols):,} symbols")
+
+
+def checked_languages(plan: Preparation, lender: Folder | None) -> tuple[str, str]:
+    """Choose the two languages, and refuse splits that contradict them. `lender` is the tokenizer's folder."""
+    languages = _choose_languages(plan, lender.languages if lender else UNNAMED_LANGUAGES)
+    _check_directions(plan, languages)
+    return languages
 
 
 def _check_flags(plan: Preparation) -> None:

@@ -1,0 +1,158 @@
+"""What `mocamp train` and `mocamp calibrate` choose and refuse before any training."""
+
+import json
+import shlex
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from mocamp.commands.driver import progress
+from mocamp.commands.driver.corpus import Corpus
+from mocamp.commands.driver.flags import last_value
+from mocamp.commands.driver.log import Point
+from mocamp.commands.driver.plan import plan_translator, with_budget
+from mocamp.commands.driver.work import claimed
+from mocamp.commands.helpers.splicing import splice
+from mocamp.commands.main import parse
+from mocamp.errors import InputError
+from mocamp.formats.text import read_pairs
+from tests.helpers import write_lines
+
+# The flags of examples/multi30k/run.sh, with those that examples/common.sh adds.
+RECIPE_STUDENT = """--task cmlm --arch aligned_tiny --lr-scheduler polynomial_decay --validate-interval 1000
+    --save-interval 1000"""
+RECIPE = [
+    """--task seq2seq --criterion seq2seq --arch transformer --max-tokens 2048 --lr 0.004 --dropout 0.2
+    --lr-scheduler polynomial_decay --validate-interval 2 --save-interval 2 --encoder-layers 4 --decoder-layers 4
+    --encoder-embed-dim 128 --encoder-ffn-embed-dim 256 --encoder-attention-heads 4 --decoder-attention-heads 4
+    --encoder-normalize-before --decoder-normalize-before --share-all-embeddings
+    --max-update 6000 --total-num-update 6000 --warmup-updates 800""",
+    f"""{RECIPE_STUDENT} --max-update 7000 --total-num-update 7000 --warmup-updates 200
+    --save-interval-updates 1750 --keep-interval-updates 1""",
+    f"{RECIPE_STUDENT} --max-update 500 --total-num-update 500 --warmup-updates 20 --aligned-overlap --lr 0.0005",
+]
+
+
+def settings(words):
+    return sorted(part.strip() for part in " ".join(words).split("--"))
+
+
+def run(line):
+    args = parse(shlex.split(line))
+    args.run(args)
+
+
+@pytest.fixture
+def table(tmp_path, monkeypatch):
+    """Work beside `pairs.tsv`, which has no header, and two targets for each of 50 sources."""
+    monkeypatch.chdir(tmp_path)
+    return write_lines(Path("pairs.tsv"), [f"source {index // 2}\ttarget {index}" for index in range(100)])
+
+
+@pytest.mark.parametrize("pairs", [28_000, 29_000])
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_a_corpus_of_multi30ks_size_gets_the_recipe(pairs, on_gpu):
+    plan = plan_translator(pairs, on_gpu=on_gpu)
+    chosen = [settings(schedule.words()) for schedule in (plan.teacher, plan.student, plan.overlap)]
+    assert chosen == [settings(flags.split()) for flags in RECIPE] and plan.splices == 5
+
+
+def test_multi30k_as_one_table_gets_the_recipes_vocabulary(corpora, table, capsys):
+    files = [corpora / f"multi30k/train.{language}.gz" for language in ("en", "de")]
+    write_lines(table, ["\t".join(pair) for pair in read_pairs(files, ["source", "target"])])
+    run("train pairs.tsv --out model --dry-run")
+    printed = capsys.readouterr()
+    assert "--vocab-size=4000" in printed.out and "--max-update 6000" in printed.out and "up to 5 spl" in printed.out
+
+
+def test_only_a_large_corpus_on_a_gpu_gets_the_base_sizes():
+    on_gpu, on_cpu = (plan_translator(4_000_000, on_gpu=has_gpu) for has_gpu in (True, False))
+    assert "aligned_base" in on_gpu.student.words() and "--lr" not in on_gpu.student.words() and not on_gpu.splices
+    assert "aligned_tiny" in on_cpu.student.words() and on_cpu.student.updates == 70_000
+
+
+@pytest.mark.parametrize("has_teacher", [False, True])
+def test_a_budget_is_shared_among_the_stages_that_run(has_teacher):
+    plan = with_budget(plan_translator(29_000, on_gpu=False), 10, has_teacher=has_teacher)
+    seconds = [plan.distill_seconds, plan.student.seconds, plan.overlap.seconds]
+    assert sum(seconds) + (0 if has_teacher else plan.teacher.seconds) == pytest.approx(600)
+
+
+def test_a_dry_run_prints_quoted_commands_and_writes_nothing(table, capsys):
+    run("""train pairs.tsv --out "it's $(here)" --dry-run --lr 0.1 --fp16""")
+    printed = capsys.readouterr()
+    trainings = [shlex.split(line) for line in printed.out.splitlines() if line.startswith("fairseq-train")]
+    assert [last_value(words, "--lr") for words in trainings] == ["0.1"] * 3 and trainings[0][-1] == "--fp16"
+    assert trainings[0][1] == str(Path("it's $(here).work/data").resolve())
+    assert "MB of disk" in printed.err and list(Path().iterdir()) == [table]
+
+
+def test_a_held_out_source_leaves_training_with_all_its_targets(table):
+    corpus = Corpus(parse(["train", "pairs.tsv", "--out", "model"]), sample_size=1000)
+    held_out, trained = ({source for source, _ in pairs} for pairs in (corpus.valid, corpus.training_pairs()))
+    assert len(held_out) == 5 and len(trained) == 45 and corpus.pairs == 90 and held_out.isdisjoint(trained)
+
+
+def test_a_validation_set_that_overlaps_is_reported(table, capsys):
+    write_lines(Path("valid.tsv"), ["source 1\tone", "source 2\ttwo", "new\tthree"])
+    run("train pairs.tsv --valid valid.tsv --out model --dry-run")
+    assert "Warning: 2 validation pairs" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train none.tsv --out model", "none.tsv is missing"),
+        ("train few.tsv --out model", "too few"),
+        ("train wide.tsv --out model", "--source-column"),
+        ("train pairs.tsv --out mine", "would be lost"),
+        ("train pairs.tsv --out other", "other.work is not mocamp's"),
+        ("train pairs.tsv --out a:b", "colon"),
+        ("train pairs.tsv --out model --save-dir=x", "chooses --save-dir"),
+        ("train pairs.tsv --out model --prefix x", "--teacher"),
+        ("train pairs.tsv --out model --extra none.txt", "none.txt is missing"),
+        ("calibrate M --train pairs.tsv --out model --metric blue", "--metric must be"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(line, message, table):
+    write_lines(Path("few.tsv"), ["a\tb"])
+    write_lines(Path("wide.tsv"), ["1\ta\tb"] * 20)
+    for folder in map(Path, ("mine", "other.work")):
+        folder.mkdir()
+        (folder / "notes").touch()
+    before = set(Path().rglob("*"))
+    with pytest.raises(InputError, match=message):
+        run(line)
+    assert set(Path().rglob("*")) == before
+
+
+def test_other_commands_still_refuse_unknown_flags(capsys):
+    with pytest.raises(SystemExit):
+        parse(["generate", "M", "--fp16"])
+    assert "unrecognized arguments: --fp16" in capsys.readouterr().err
+
+
+def test_a_work_folder_serves_one_command_and_one_request(tmp_path):
+    with claimed(tmp_path, {"corpus": "a"}), pytest.raises(InputError, match="another command is working"):
+        claimed(tmp_path, {"corpus": "a"}).__enter__()
+    with claimed(tmp_path, {"corpus": "b"}):  # the first left no result
+        (tmp_path / "data").mkdir()
+    with pytest.raises(InputError, match="another corpus"):
+        claimed(tmp_path, {"corpus": "c"}).__enter__()
+    assert json.loads((tmp_path / "request.json").read_text()) == {"corpus": "b"}
+
+
+def test_the_time_left_follows_the_rate_since_a_restart(monkeypatch, capsys):
+    clock = SimpleNamespace(monotonic=lambda: 500)
+    monkeypatch.setattr(progress, "time", clock)
+    display = progress.Progress(1000, "bleu", time_limit=None, latest_score=7)
+    display.show(Point(False, 600, 1.0))
+    clock.monotonic = lambda: 600
+    display.show(Point(False, 700, 1.0))
+    assert capsys.readouterr().err.endswith("700/1,000 updates, 05:00 left, validation bleu 7.00\n")
+
+
+def test_splicing_joins_two_texts_at_a_shared_pair_of_words():
+    assert sorted(splice(["a b x y c d", "e f x y g h"], 5)) == ["a b x y g h", "e f x y c d"]
+    assert splice(["too short"], 5) == []
