@@ -22,6 +22,8 @@ from mocamp.settings import declared
 BITS = 1 / math.log(2)  # for each nat; fairseq logs likelihoods in bits
 # Training defaults for an architecture that is meant for a corpus of WMT's size.
 LARGE_DATA = {"lr": [5e-4], "warmup_updates": 4000, "max_tokens": 8192, "max_update": 300_000, "weight_decay": 0.01}
+# And for one that is meant for tens of thousands of pairs.
+SMALL_DATA = {"lr": [4e-3], "warmup_updates": 800, "max_tokens": 2048, "max_update": 6000, "weight_decay": 0.01}
 
 
 class Ability(Enum):
@@ -105,6 +107,8 @@ class Family(ABC):
     network_class: ClassVar[type[Transformer]]
     task: ClassVar[str]  # the `--task` that trains and decodes it: cmlm or seq2seq
     architectures: ClassVar[Mapping[str, Architecture]] = {}
+    # More names for `--arch`, which only give sizes to stock fairseq's `transformer`. A checkpoint records that name.
+    presets: ClassVar[Mapping[str, Architecture]] = {}
 
     # A dataclass of settings with fairseq spellings. They are stored with the model, as `network.config.options`.
     options_class: ClassVar[type] = NoOptions

@@ -38,7 +38,7 @@ def is_known_architecture(arch: str) -> bool:
 
 def known_architectures() -> str:
     """List the main values of `--arch`, for a message."""
-    own = [name for family in FAMILIES for name in family.architectures]
+    own = [name for family in FAMILIES for name in (*family.presets, *family.architectures)]
     return ", ".join(["transformer", "bart_base", "bart_large", *own])
 
 

@@ -99,7 +99,10 @@ def load_weights(network: Transformer, weights: Mapping[str, Tensor], fingerprin
     tables = [key for key in ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight") if key in weights]
     same_sizes = all(len(weights[key]) == len(own[key]) for key in tables)
     if not same_sizes or not torch.equal(weights.pop(FINGERPRINTS, fingerprints).cpu(), fingerprints.cpu()):
-        raise InputError(f"{name} was trained with another dictionary; use the data folder that it was trained on")
+        raise InputError(
+            f"{name} was trained with another dictionary; use the data folder that it was trained on, "
+            "or make one with mocamp prepare --tokenizer-from"
+        )
     if FINGERPRINTS in own:
         weights[FINGERPRINTS] = fingerprints
     for key in fact_keys(network):

@@ -54,6 +54,8 @@ class CommandLineTask(TranslationTask):
         }
         if is_training(args):
             own = with_adam(args, cls.training_defaults(args, family))
+            if args.arch in family.presets and not hasattr(args, "decoder_embed_dim"):
+                own["share_all_embeddings"] = folder.source.symbols == folder.target.symbols
             chosen.update({"criterion": cls.name, **rank_defaults(args), **own, **inherited_arguments(args)})
         elif is_generating(args):
             chosen.update(generation_defaults(family.default_decoding(stored_decoding(folder, family))))
@@ -93,7 +95,8 @@ class CommandLineTask(TranslationTask):
         check_shards(args, folder)
         if BOS in folder.target.prefix and Ability.WRITE_BOS not in family.abilities:
             raise InputError(
-                f"{folder.path} has BART's tokenizer, whose <s> {family.description} cannot write; prepare it afresh"
+                f"{folder.path} has BART's tokenizer, whose <s> {family.description} cannot write; "
+                "run mocamp prepare without --tokenizer-from"
             )
         paths = filter(None, [checkpoint_to_load(args)]) if is_training(args) else checkpoints_to_decode(args)
         for path in paths:

@@ -42,7 +42,8 @@ def with_adam(args: Namespace, defaults: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def refuse(given: Mapping[str, Any], harmless: Harmless, reason: str) -> None:
-    """Refuse each flag that is set to something other than its harmless values."""
+    """Refuse each flag that is set to anything but its harmless values. A `reason` may end in its own remedy."""
+    remedy = "" if ";" in reason else "; leave it out"
     for name, values in harmless.items():
         if given.get(name, values[0]) not in values:
-            raise InputError(f"{flag(name)} {reason}")
+            raise InputError(f"{flag(name)} {reason}{remedy}")

@@ -14,7 +14,13 @@ from mocamp.formats.checkpoint import Checkpoint, section
 from mocamp.metrics import METRICS
 from mocamp.plugin.data import open_folder
 from mocamp.plugin.flags import option, refuse
-from mocamp.plugin.start import checkpoint_to_load, read_once, resumes_own_run, starts_from_teacher
+from mocamp.plugin.start import (
+    NO_MODEL_TO_CALIBRATE,
+    checkpoint_to_load,
+    read_once,
+    resumes_own_run,
+    starts_from_teacher,
+)
 from mocamp.plugin.task import TextConfig
 from mocamp.plugin.validation import metric_for
 from mocamp.settings import check_range, flag
@@ -98,7 +104,7 @@ def check_calibration_flags(args: Namespace, family: Family) -> None:
     """Refuse a calibration that cannot run, or whose scores could not be held against its start."""
     start = checkpoint_to_load(args)
     if start is None:
-        raise InputError("MoCa calibrates a trained model; add --finetune-from-model CHECKPOINT")
+        raise InputError(NO_MODEL_TO_CALIBRATE)
     if starts_from_teacher(args):
         raise InputError(
             f"{start} is not {family.description}; train one from it with --task {family.task}, and calibrate that"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from fairseq.models import BaseFairseqModel, register_model, register_model_architecture
+from fairseq.models import ARCH_CONFIG_REGISTRY, BaseFairseqModel, register_model, register_model_architecture
 from fairseq.models.transformer import TransformerModel
 from torch import Tensor
 
@@ -91,6 +91,16 @@ def register_architectures(family: Family) -> None:
         register_model(family.name)(model_class(family))
     for name, architecture in family.architectures.items():
         register_model_architecture(family.name, name)(partial(fill_in_sizes, architecture))
+    for name, preset in family.presets.items():
+        register_model_architecture("transformer", name)(partial(become_stock_transformer, preset))
+
+
+def become_stock_transformer(preset: Architecture, args: Namespace) -> None:
+    """Fill in a preset's sizes and take the stock name, so that fairseq opens the checkpoints without this plugin."""
+    fill_in_sizes(preset, args)
+    vars(args).setdefault("share_decoder_input_output_embed", True)
+    args.arch = "transformer"
+    ARCH_CONFIG_REGISTRY[args.arch](args)
 
 
 def fill_in_sizes(architecture: Architecture, args: Namespace) -> None:

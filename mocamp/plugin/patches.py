@@ -41,15 +41,14 @@ def upgrade_old_layouts() -> None:
     checkpoint_utils._upgrade_state_dict = upgrade_state_dict
 
 
-def look_before_parsing(look: Callable[[ArgumentParser, Sequence[str] | None], None]) -> None:
-    """Show `look` each command's parser and words first.
+def look_before_parsing(look: Callable[[ArgumentParser, Sequence[str] | None], list[str]]) -> None:
+    """Show `look` each command's parser and words first, and parse the words that it gives back.
 
     fairseq answers `--help` before it has added any task's flags, and crashes on a missing `--arch` before it asks one.
     """
 
     def parse_args_and_arch(parser: ArgumentParser, input_args: Any = None, *more: Any, **keywords: Any) -> Any:
-        look(parser, input_args)
-        return stock_parse_args_and_arch(parser, input_args, *more, **keywords)
+        return stock_parse_args_and_arch(parser, look(parser, input_args), *more, **keywords)
 
     options.parse_args_and_arch = parse_args_and_arch
 

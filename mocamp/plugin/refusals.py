@@ -66,7 +66,8 @@ def check_unknown_words(words: Sequence[str], family: Family) -> None:
         foreign = given & {flag(str(one.fairseq)) for one in declared(other.options_class).values()}
         if foreign and other.options_class is not family.options_class:
             raise InputError(
-                f"{min(foreign)} applies only to {other.description}, and this model is {family.description}"
+                f"{min(foreign)} applies only to {other.description}, and this model is {family.description}; "
+                "leave it out"
             )
 
 

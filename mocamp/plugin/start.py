@@ -13,6 +13,8 @@ from mocamp.formats.architecture import DEPTHS, LIMITS, STRUCTURE, architecture_
 from mocamp.formats.checkpoint import Checkpoint, read_checkpoint, section
 from mocamp.settings import flag
 
+NO_MODEL_TO_CALIBRATE = "MoCa calibrates a trained model; add --finetune-from-model MODEL"
+
 
 def read_once(path: Path) -> Checkpoint:
     """Read a checkpoint for all the checks that come before the work. `forget_checkpoints` lets it go."""
@@ -55,7 +57,7 @@ def resumes_own_run(cfg: Any) -> bool:
 def checkpoints_to_decode(args: Namespace) -> list[Path]:
     """List the files that `--path` names."""
     if not args.path:
-        raise InputError("--path must name a checkpoint")
+        raise InputError("--path must name a checkpoint or a model folder; add --path MODEL")
     suffix = getattr(args, "checkpoint_suffix", "")  # fairseq-validate has no such flag
     return [Path(path.replace(".pt", f"{suffix}.pt")) for path in utils.split_paths(args.path)]
 

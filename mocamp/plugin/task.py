@@ -107,7 +107,7 @@ class TextTask(CommandLineTask):
             tie_embeddings_by_default(cfg, joined_dictionary=joined)
         arguments = flatten(cfg)
         if arguments.get("share_all_embeddings") and not joined:
-            raise InputError("--share-all-embeddings needs a joined dictionary")
+            raise InputError("--share-all-embeddings needs a joined dictionary; leave it out, or use mocamp prepare")
 
         model = model_class(family)(network_config(arguments, len(self.src_dict), len(self.tgt_dict)))
         model.fingerprints = self.fingerprints

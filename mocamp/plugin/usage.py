@@ -1,5 +1,6 @@
-"""What a fairseq command tells its user before any task is asked: our part of `--help`, and a missing `--arch`."""
+"""What happens to a fairseq command before any task is asked: our part of `--help`, and the words that we add."""
 
+import sys
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Sequence
 
@@ -8,18 +9,22 @@ from fairseq.dataclass.utils import gen_parser_from_dataclass
 from fairseq.models.transformer import TransformerModel
 from fairseq.tasks import TASK_DATACLASS_REGISTRY
 
-from mocamp.errors import InputError
-from mocamp.families.registry import FAMILIES, known_architectures
+from mocamp.families.registry import FAMILIES
 from mocamp.plugin.errors import one_line_errors
 from mocamp.plugin.model import add_building_flags, add_option_flags
+from mocamp.plugin.shorthands import CHECKPOINT_FLAGS, starting_architecture, weights_in_folders
+from mocamp.settings import flag
 
 TASKS = ("cmlm", "seq2seq", "moca")  # each has a criterion of the same name
 
 
 @one_line_errors()
-def prepare_parser(parser: ArgumentParser, words: Sequence[str] | None) -> None:
-    """Add our flags to a parser that is about to print its help, and refuse to train without an architecture."""
-    asked, trains = _first_look(words), parser.get_default("max_update") is not None
+def prepare_parser(parser: ArgumentParser, words: Sequence[str] | None) -> list[str]:
+    """Add our flags to a parser that is about to print its help, and spell out the `shorthands` in its words."""
+    words = list(sys.argv[1:] if words is None else words)
+    asked, trains = _first_look(parser, words), parser.get_default("max_update") is not None
+    added = {} if asked.help else weights_in_folders(asked)
+    vars(asked).update(added)
     if asked.task not in TASKS:
         parser.epilog = parser.epilog or f"For mocamp's flags, add --task and one of {', '.join(TASKS)} to --help."
     elif asked.help:
@@ -27,12 +32,16 @@ def prepare_parser(parser: ArgumentParser, words: Sequence[str] | None) -> None:
         if trains:
             _add_model_flags(parser)
     elif trains and not asked.arch:
-        raise InputError(f"--task {asked.task} needs --arch; choose {known_architectures()}")
+        added["arch"] = starting_architecture(asked)
+    return [*words, *(f"{flag(name)}={value}" for name, value in added.items())]  # the last of a repeated flag wins
 
 
-def _first_look(words: Sequence[str] | None) -> Namespace:
-    """Read three flags of the command line, and leave any mistakes in it to fairseq's own parser."""
+def _first_look(command: ArgumentParser, words: Sequence[str]) -> Namespace:
+    """Read a few flags of the command line, and leave any mistakes in it to the command's own parser."""
     parser = ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in (*CHECKPOINT_FLAGS, "save_dir", "checkpoint_suffix"):
+        default = command.get_default(name)
+        parser.add_argument(flag(name), nargs="?", default=default, const=default)
     parser.add_argument("--help", "-h", action="store_true")
     parser.add_argument("--task", nargs="?")
     parser.add_argument("--arch", "-a", nargs="?")

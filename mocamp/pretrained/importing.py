@@ -73,7 +73,7 @@ def import_model(name: str, out: Path, choices: Choices | None = None, *, overwr
         arguments, network = _convert_network(original, folder)
         folder = _with_decoding(folder, original, network, choices.decoding)
         write_model(scratch, arguments, network, folder)
-    logger.info(f"wrote {out}: fine-tune it with --arch {arguments['arch']} --finetune-from-model {out}/model.pt")
+    logger.info(f"wrote {out}: fine-tune it with --finetune-from-model {out}")
 
 
 def load_original(name: str, task: str | None = None) -> Original:

@@ -1,16 +1,20 @@
 """An export for CTranslate2, used as the manual says, gives our own output."""
 
 import json
+from functools import partial
 
 import pytest
 import sentencepiece
 
 import mocamp as api
 from mocamp.commands.export import export
-from tests.helpers import read_lines
+from mocamp.formats.folder import Folder
+from mocamp.formats.trained import write_model
+from tests.helpers import SMALL, random_network, read_lines
 from tests.runner import mocamp
 
 ctranslate2 = pytest.importorskip("ctranslate2")
+LEARNED = {"encoder_learned_pos": True, "decoder_learned_pos": True}
 
 
 def translate(folder, split, texts, **changes):
@@ -55,6 +59,24 @@ def test_an_imported_model_translates_alike(name, tiny_model, tmp_path):
     texts = [tokenizer.decode(tokenizer.convert_tokens_to_ids(one), skip_special_tokens=True).strip() for one in found]
     assert texts == [result.text for result in model.results(SOURCES[:20], beam=1, early_stopping=True)]
     assert len(set(texts)) > 1
+
+
+@pytest.mark.parametrize(
+    ("arch", "layout"),
+    [
+        ("transformer", {}),
+        ("bart_base", {"activation_fn": "gelu", "layernorm_embedding": True, "no_scale_embedding": True, **LEARNED}),
+    ],
+)
+def test_other_stock_layouts_translate_alike(arch, layout, stored):
+    folder, texts = Folder.open(stored / "data"), ["the poet", "a dog sees the cat"]
+    arguments = {"arch": arch, "max_target_positions": 14, "share_all_embeddings": True, **SMALL, **layout}
+    (model := stored / "random").mkdir()
+    write_model(model, arguments, random_network(vocabulary=len(folder.target.symbols), **arguments), folder)
+    export(model, None, stored / "out", kind="ctranslate2")
+    found = translate(stored / "out", partial(folder.source.processor.encode, out_type=str), texts, beam_size=1)
+    ours = [result.candidates[0].ids for result in api.load(model).results(texts, beam=1)]
+    assert found == [[folder.target.symbols[index] for index in ids] for ids in ours]
 
 
 def test_a_parallel_model_is_refused(stored):

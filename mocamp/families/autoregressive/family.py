@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +12,18 @@ from mocamp.decoding import Decoding
 from mocamp.families.autoregressive.graph import Compiler
 from mocamp.families.autoregressive.outputs import beam_search, search_rows
 from mocamp.families.autoregressive.scoring import next_tokens, scored_as_outputs, token_log_probs
-from mocamp.families.base import BITS, Ability, Batch, Family, Likelihood, Mean, Scored
+from mocamp.families.base import (
+    BITS,
+    LARGE_DATA,
+    SMALL_DATA,
+    Ability,
+    Architecture,
+    Batch,
+    Family,
+    Likelihood,
+    Mean,
+    Scored,
+)
 from mocamp.families.candidates import Candidates, Request
 from mocamp.families.hypothesis import Hypothesis, Row
 from mocamp.nn.output import smoothed_loss
@@ -22,11 +33,31 @@ from mocamp.symbols import PAD
 STOCK_ARCHITECTURES = re.compile("transformer(_(tiny|iwslt_de_en|wmt_en_de(_big.*)?|vaswani_.*))?|bart_(base|large)")
 
 
+def _preset(
+    layers: int, width: int, hidden: int, *, heads: int, dropout: float, data: Mapping[str, Any]
+) -> Architecture:
+    return Architecture(
+        width=width,
+        hidden=hidden,
+        encoder_layers=layers,
+        decoder_layers=layers,
+        heads=heads,
+        dropout=dropout,
+        training=data,
+    )
+
+
 class AutoregressiveFamily(Family):
     name = "autoregressive"
     description = "autoregressive"
     network_class = Transformer
     task = "seq2seq"
+    presets: ClassVar[Mapping[str, Architecture]] = {
+        "teacher_tiny": _preset(4, 128, 256, heads=4, dropout=0.2, data=SMALL_DATA),
+        "teacher_small": _preset(6, 512, 1024, heads=4, dropout=0.3, data=LARGE_DATA),
+        "teacher_base": _preset(6, 512, 2048, heads=8, dropout=0.1, data=LARGE_DATA),
+        "teacher_big": _preset(6, 1024, 4096, heads=16, dropout=0.3, data=LARGE_DATA),
+    }
     decoding_settings = (
         *("beam", "groups", "diversity", "sampling", "length_penalty", "no_repeat_ngram", "force_bos"),
         *("first_token", "early_stopping", "at_limit", "min_len", "max_len_a", "max_len_b", "fast"),
@@ -48,7 +79,7 @@ class AutoregressiveFamily(Family):
     score_settings = ("length_exponent", "position_weights")
 
     def has_architecture(self, arch: str) -> bool:
-        return STOCK_ARCHITECTURES.fullmatch(arch) is not None
+        return arch in self.presets or STOCK_ARCHITECTURES.fullmatch(arch) is not None
 
     def stored_task(self) -> tuple[str, str]:
         """Name a stock task, so that fairseq opens the checkpoint without this plugin."""
@@ -57,6 +88,8 @@ class AutoregressiveFamily(Family):
     def training_defaults(self, arch: str, *, fine_tuning: bool) -> Mapping[str, Any]:
         if fine_tuning:
             return {"lr": [3e-5], "warmup_updates": 500, "max_tokens": 4096}
+        if arch in self.presets:
+            return self.presets[arch].training
         return {"lr": [5e-4], "warmup_updates": 4000, "max_tokens": 4096}
 
     def likelihood(self, network: Transformer, batch: Batch) -> Likelihood:

@@ -9,7 +9,18 @@ from torch import Tensor
 
 from mocamp.decoding import Decoding
 from mocamp.errors import InputError
-from mocamp.families.base import BITS, LARGE_DATA, Ability, Architecture, Batch, Family, Likelihood, Mean, Scored
+from mocamp.families.base import (
+    BITS,
+    LARGE_DATA,
+    SMALL_DATA,
+    Ability,
+    Architecture,
+    Batch,
+    Family,
+    Likelihood,
+    Mean,
+    Scored,
+)
 from mocamp.families.candidates import Candidates, Request
 from mocamp.families.cmlm.drafts import fill_blanks
 from mocamp.families.cmlm.habits import learn_habits
@@ -35,9 +46,6 @@ class CmlmOptions:
     mask_bias: float = setting(
         1.0, "in training, mask the largest of this many uniform shares", within=(1, 100), fairseq="cmlm_mask_bias")
     # fmt: on
-
-
-SMALL_DATA = {"lr": [4e-3], "warmup_updates": 800, "max_tokens": 2048, "max_update": 6000, "weight_decay": 0.01}
 
 
 def _large(*, width: int, hidden: int, heads: int) -> Architecture:
