@@ -113,7 +113,7 @@ def with_budget(plan: TranslatorPlan, minutes: float, *, has_teacher: bool) -> T
 
 
 def plan_calibration(characters: int, score: str, *, on_gpu: bool, updates: int | None = None) -> Schedule:
-    """Choose about two passes over the corpus, and at most the task's own 2,000 updates. The rate stays the task's."""
+    """Choose a few passes over the corpus, and at most the task's own 2,000 updates. The rate stays the task's."""
     batches = characters / CHARACTERS_A_TOKEN / 1024
     return Schedule(
         flags=f"--task moca --criterion moca --moca-candidates {16 if on_gpu else 8}",
