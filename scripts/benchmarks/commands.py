@@ -20,6 +20,11 @@ def write(path: Path, lines: object) -> Path:
     return path
 
 
+def joined(sentences: tuple[str, ...]) -> str:
+    """Run sentences together as one, which `generate` will not split again."""
+    return ", ".join([*(sentence.rstrip(".") for sentence in sentences[:-1]), sentences[-1]])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="a CMLM's folder")
@@ -27,8 +32,13 @@ def main() -> None:
     parser.add_argument("teacher", type=Path, help="an autoregressive model's folder, with the same tokenizer")
     parser.add_argument("--lines", type=int, nargs="*", default=[100_000, 1_000_000], help="for the memory table")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--join", type=int, default=1, metavar="N", help="make each input of N test sentences")
+    parser.add_argument("--only", default="", metavar="TEXT", help="time the commands whose names hold this")
     args = parser.parse_args()
-    sources, targets = zip(*read_pairs([args.data / "test.jsonl"], ("source", "target")), strict=True)
+    sides = zip(*read_pairs([args.data / "test.jsonl"], ("source", "target")), strict=True)
+    sources, targets = (
+        [joined(side[start : start + args.join]) for start in range(0, len(side), args.join)] for side in sides
+    )
 
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
@@ -40,7 +50,18 @@ def main() -> None:
         splits = [word for split in ("--train", "--valid", "--test") for word in (split, source, reference)]
         time_command(["mocamp", "prepare", *splits, "--tokenizer-from", args.data, "--out", small[0]])
         cmlm, teacher = (["--path", folder / "model.pt"] for folder in (args.model, args.teacher))
-        plugin, distill = [*small, "--task", "cmlm", *cmlm], ["mocamp", "distill", small[0], "--teacher", args.teacher]
+        plugin, seq2seq = [*small, "--task", "cmlm", *cmlm], [*small, "--task", "seq2seq", *teacher]
+        by_teacher = ["mocamp", "generate", args.teacher, "--input", source]
+        distill = [
+            "mocamp",
+            "distill",
+            small[0],
+            "--teacher",
+            args.teacher,
+            "--overwrite",
+            "--out",
+            scratch / "distilled",
+        ]
         validation = ["--eval-bleu", "--eval-bleu-args", '{"iter_decode_max_iter": 4, "iter_decode_with_beam": 2}']
         rouge = [f"--target_filepattern={reference}", f"--prediction_filepattern={out}", f"--output_filename={out}.csv"]
         commands = {
@@ -59,8 +80,13 @@ def main() -> None:
             ],
             "fairseq-generate --task cmlm, the same": ["fairseq-generate", *plugin, *setting],
             "fairseq-validate --eval-bleu, the same": ["fairseq-validate", *plugin, *validation],
-            "mocamp distill, beam 5": [*distill, "--overwrite", "--out", scratch / "distilled"],
-            "stock fairseq-generate, the same": ["fairseq-generate", *small, *teacher, "--max-tokens", 2048],
+            "beam 5: mocamp generate": by_teacher,
+            "beam 5: mocamp generate --fast": [*by_teacher, "--fast"],
+            "beam 5: mocamp distill": distill,
+            "beam 5: mocamp distill --fast": [*distill, "--fast"],
+            "beam 5: fairseq-validate --task seq2seq --eval-bleu": ["fairseq-validate", *seq2seq, "--eval-bleu"],
+            "beam 5: fairseq-generate --task seq2seq": ["fairseq-generate", *seq2seq],
+            "beam 5: stock fairseq-generate": ["fairseq-generate", *small, *teacher, "--max-tokens", 2048],
             "mocamp score, BLEU and chrF": [*score, "bleu", "chrf"],
             "sacrebleu, the same": ["sacrebleu", reference, "-i", out, "-m", "bleu", "chrf"],
             "mocamp score, ROUGE": [*score, "rouge", "--language", "en"],
@@ -74,6 +100,7 @@ def main() -> None:
                 "--rouge_types=rouge1,rouge2,rougeL,rougeLsum",
             ],
         }
+        commands = {label: command for label, command in commands.items() if args.only in label}
         rounds = [[time_command(command) for command in commands.values()] for _ in range(args.rounds)]
         if rounds:
             print(f"{machine(os.cpu_count() or 1)}. {len(sources):,} lines, the median of {args.rounds} runs.\n")
