@@ -10,7 +10,7 @@ import torch
 
 from mocamp.formats.checkpoint import read_checkpoint
 from tests.faults import fill_disk, kill_at
-from tests.helpers import assert_same_run
+from tests.helpers import TINY_CMLM, assert_same_run
 from tests.runner import fairseq, mocamp
 
 RUN = "--dropout 0.1 --update-freq 2 --save-interval-updates 3 --keep-interval-updates 1"  # 4 updates an epoch
@@ -43,6 +43,15 @@ def test_a_stopped_or_killed_run_equals_an_unbroken_one(training, tmp_path, reco
     assert_same_run(tmp_path / "whole", tmp_path / "killed", atol=0, rtol=0)
     best = (read_checkpoint(tmp_path / name / "checkpoint_best.pt")["model"] for name in ("whole", "killed"))
     torch.testing.assert_close(*best, atol=0, rtol=0)
+
+
+def test_a_run_resumed_in_a_later_epoch_has_the_same_batches(data, tmp_path):
+    """fairseq never shuffles a split named test, which the other runs here train on."""
+    flags = (data, TINY_CMLM, "--max-tokens 4096 --best-checkpoint-metric loss --save-dir")
+    fairseq("train", *flags, tmp_path / "whole", "--max-epoch 2")
+    for epochs in (1, 2):
+        fairseq("train", *flags, tmp_path / "stopped", f"--max-epoch {epochs}")
+    assert_same_run(tmp_path / "whole", tmp_path / "stopped", atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("training", ["cmlm", "moca"], indirect=True)

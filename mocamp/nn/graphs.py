@@ -15,6 +15,12 @@ Result = TypeVar("Result")
 MAX_GRAPHS, MAX_BYTES = 512, 2**29  # past either, all are dropped and recorded again as they are needed
 
 
+def rounded_up(count: int, step: int) -> int:
+    """Round up to one of a few sizes, so that a graph is used again: a multiple of `step`, at most a quarter more."""
+    step = max(step, 2 ** count.bit_length() // 8)
+    return -(-count // step) * step
+
+
 class Graphs:
     """`graphs(function, *arguments)` is `function(*arguments)`, replayed once it has met those shapes twice.
 

@@ -49,12 +49,6 @@ class Processor:
 PROCESSOR = Processor.detect()
 
 
-def rounded_up(count: int, step: int) -> int:
-    """Round up to one of a few sizes: a multiple of `step`, at most a quarter more."""
-    step = max(step, 2 ** count.bit_length() // 8)
-    return -(-count // step) * step
-
-
 def with_round_rows(x: Tensor) -> Tensor:
     """Add a few rows of zeros to many rows (M, D), because oneDNN builds a kernel for each new shape."""
     step = 2 ** len(x).bit_length() // 32 if len(x) >= MANY_ROWS else 1  # at most a sixteenth more

@@ -15,6 +15,8 @@ logger = logging.getLogger(__name__)
 
 
 class Pairs(LanguagePairDataset):
+    order_seed: int | None = None  # decides which pairs of one length share a batch
+
     def __init__(self, pairs: LanguagePairDataset, split: str, limits: tuple[int, int] | None) -> None:
         """With `limits`, a longer source or target keeps its beginning and its EOS."""
         if pairs.supports_prefetch:  # a cached dataset gives only what was prefetched, and we read outside the loader
@@ -40,7 +42,8 @@ class Pairs(LanguagePairDataset):
             logger.info(f"{self.split}: validating on {size:,} of {len(self):,} pairs; see --valid-sample-size")
 
     def ordered_indices(self) -> np.ndarray:
-        indices = super().ordered_indices()
+        with data_utils.numpy_seed(self.order_seed):
+            indices = super().ordered_indices()
         return indices if len(self.rows_in_use) == len(self) else indices[np.isin(indices, self.rows_in_use)]
 
     def __getitem__(self, index: int) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """`--bf16-products`. fairseq's own `--bf16` means a TPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -18,9 +19,9 @@ def check_has_bf16(weight: torch.Tensor) -> None:
         raise InputError(f"this {'GPU' if on_gpu else 'processor'} cannot multiply in bf16; leave out --bf16-products")
 
 
-def step_in_bf16(step: Callable[..., Any], criterion: Any, device: torch.device) -> Any:
-    """Run fairseq's training step with its products in bf16."""
+@contextmanager
+def bf16_step(criterion: Any, device: torch.device) -> Iterator[Callable[..., Any]]:
+    """Multiply in bf16 during fairseq's training step, and yield the criterion that the step should call."""
     # fairseq switches a GPU's autocast off around the criterion, and a CPU may recompute a layer in the backward pass.
-    in_bf16 = products.bf16_products(device)
     with products.bf16_products(device):
-        return step(criterion=in_bf16(criterion))
+        yield products.bf16_products(device)(criterion)

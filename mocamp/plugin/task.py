@@ -1,8 +1,9 @@
 """What our tasks share: data, models, decoded validation and generation, for any family."""
 
 from argparse import Namespace
+from contextlib import nullcontext
 from dataclasses import dataclass, fields
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Optional
 
 import torch
@@ -33,7 +34,7 @@ from mocamp.plugin.flags import is_training, option
 from mocamp.plugin.generation import Generator, read_validation_options
 from mocamp.plugin.interactive import Detokenizer, source_tokens
 from mocamp.plugin.model import FairseqModel, model_class, tie_embeddings_by_default, unwrap
-from mocamp.plugin.precision import check_has_bf16, step_in_bf16
+from mocamp.plugin.precision import bf16_step, check_has_bf16
 from mocamp.plugin.start import (
     forget_checkpoints,
     starts_from_teacher,
@@ -153,6 +154,11 @@ class TextTask(CommandLineTask):
         if not training and not self.from_checkpoint:  # fairseq-validate and fairseq-generate take every pair
             self.datasets[split].keep_sample(self.cfg.valid_sample_size)
 
+    def get_batch_iterator(self, dataset: Pairs, *args: Any, seed: int = 1, **kwargs: Any) -> Any:
+        """Make the batches of the first epoch. fairseq would make others for a run that is resumed in a later one."""
+        dataset.order_seed = seed + 1
+        return super().get_batch_iterator(dataset, *args, seed=seed, **kwargs)
+
     def build_dataset_for_inference(self, src_tokens: Any, src_lengths: Any, constraints: Any = None) -> Pairs:
         return Pairs(super().build_dataset_for_inference(src_tokens, src_lengths), "input", self.limits)
 
@@ -201,11 +207,8 @@ class TextTask(CommandLineTask):
         ignore_grad: bool = False,
     ) -> tuple[Any, Any, dict[str, Any]]:
         idle = ignore_grad or sample.get("filler", False)
-        step = partial(super().train_step, sample, model, optimizer=optimizer, update_num=update_num, ignore_grad=idle)
-        if self.cfg.bf16_products:
-            loss, size, log = step_in_bf16(step, criterion, sample["target"].device)
-        else:
-            loss, size, log = step(criterion=criterion)
+        with bf16_step(criterion, sample["target"].device) if self.cfg.bf16_products else nullcontext(criterion) as run:
+            loss, size, log = super().train_step(sample, model, run, optimizer, update_num, idle)
         return without_filler(sample, loss, size, log)
 
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:

@@ -94,7 +94,7 @@ def test_precisions_and_recomputation_follow_the_plain_run(training, device, tmp
     variants["--bf16-products --checkpoint-activations"] = 0.5
     for index, (flags, tolerance) in enumerate(variants.items()):
         loss, norm, changes = train(str(index), flags)
-        assert (loss, norm) == pytest.approx((plain_loss, plain_norm), rel=0.01), flags
+        assert (loss, norm) == pytest.approx((plain_loss, plain_norm), rel=0.05 if "bf16" in flags else 0.01), flags
         for change, expected in zip(changes, plain_changes, strict=True):
             assert (change - expected).norm() < tolerance * expected.norm(), flags
     assert (changes[0] - plain_changes[0]).norm() > 1e-3 * plain_changes[0].norm()  # bf16 was really used

@@ -12,9 +12,8 @@ from mocamp.families.aligned.network import Aligned
 from mocamp.families.batching import batches_by_length
 from mocamp.families.candidates import Candidates, Request, padded
 from mocamp.families.hypothesis import Hypothesis, Row
-from mocamp.nn.graphs import call
+from mocamp.nn.graphs import call, rounded_up
 from mocamp.nn.output import chunk_rows, mixed_log_probs, top_k
-from mocamp.nn.products import rounded_up
 from mocamp.symbols import BLANK, EOS, FIRST_WORD, PAD
 
 

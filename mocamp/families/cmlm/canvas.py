@@ -9,10 +9,9 @@ from torch import Tensor
 from mocamp.families.cmlm.masking import least_confident
 from mocamp.families.cmlm.network import MaskedModel
 from mocamp.nn.attention import Source
-from mocamp.nn.graphs import Graphs, call
+from mocamp.nn.graphs import Graphs, call, rounded_up
 from mocamp.nn.grid import Grid
 from mocamp.nn.output import chunk_rows, mixed_log_probs, top_k
-from mocamp.nn.products import rounded_up
 from mocamp.symbols import BOS, EOS, FIRST_WORD, PAD
 
 

@@ -16,9 +16,8 @@ from mocamp.families.cmlm.masking import remask_counts
 from mocamp.families.cmlm.network import MaskedModel
 from mocamp.families.cmlm.scoring import candidate_scores
 from mocamp.nn.attention import Source
-from mocamp.nn.graphs import call
+from mocamp.nn.graphs import call, rounded_up
 from mocamp.nn.output import mixed_log_probs
-from mocamp.nn.products import rounded_up
 from mocamp.symbols import PAD
 
 FOLD_FROM = 8  # candidate passes that repay folding the source
