@@ -4,12 +4,14 @@ The choice follows from the processor's features and is never timed, so a run re
 product, `F.linear`, serves wherever nothing better is known.
 """
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from platform import machine
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -27,6 +29,7 @@ class Processor:
     """What a CPU offers to a matrix product."""
 
     onednn: bool = False  # PyTorch has this library's x86 kernels
+    fbgemm: bool = False  # and this one's, with the quantized tensors that it needs
     slow_blas: bool = False  # the plain product leaves AVX-512 unused, as Intel's library does on AMD's processors
     vnni: bool = False  # int8 products are added up in 32 bits
     bf16: bool = False
@@ -40,6 +43,7 @@ class Processor:
         onednn = machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
         return cls(
             onednn=onednn,
+            fbgemm="fbgemm" in torch.backends.quantized.supported_engines and hasattr(torch, "quantize_per_channel"),
             slow_blas=onednn and {"AuthenticAMD", "avx512f"} <= features,
             vnni=bool(features & {"avx512_vnni", "avx_vnni"}),
             bf16=bool(features & {"avx512_bf16", "amx_bf16", "bf16"}),
@@ -160,6 +164,32 @@ class Int8Projection(Projection):
         return y.mul_(steps) if self.bias is None else torch.addcmul(self.bias, y, steps, out=y)
 
 
+class FbgemmProjection(Projection):
+    """The same product from FBGEMM. Without VNNI, it is much the quicker one on few rows.
+
+    Only a quantized tensor can be packed for it. Those are marked for removal, and `Int8Projection` will then serve.
+    """
+
+    @cached_property
+    def packed(self) -> Any:
+        levels, scales = int8_weight(self.weight, portable=True)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            rounded, zeros = levels * scales[:, None], torch.zeros_like(scales, dtype=torch.long)
+            quantized = torch.quantize_per_channel(rounded, scales, zeros, 0, torch.qint8)
+        engine, torch.backends.quantized.engine = torch.backends.quantized.engine, "fbgemm"
+        packed = torch.ops.quantized.linear_prepack(quantized, None)
+        torch.backends.quantized.engine = engine
+        return packed
+
+    def forward(self, x: Tensor) -> Tensor:
+        scaled = x.abs()
+        largest = scaled.amax(1, keepdim=True).clamp_(min=1e-12)
+        torch.div(x, largest, out=scaled)
+        y = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32(scaled, 1 / 127, 128, self.packed)
+        return y.mul_(largest) if self.bias is None else torch.addcmul(self.bias, y, largest, out=y)
+
+
 def int8_weight(weight: Tensor, *, portable: bool) -> tuple[Tensor, Tensor]:
     """Round a weight (out, in) to int8 levels, and give each row's step between them (out,).
 
@@ -185,5 +215,5 @@ def choose_projection(table: Tensor, *, low_precision: bool) -> type[Projection]
     if not (PROCESSOR.onednn and table.is_cpu and table.dtype == torch.float32):
         return Projection
     if low_precision and width * width >= MIN_INT8_WEIGHTS:
-        return Int8Projection
+        return FbgemmProjection if PROCESSOR.fbgemm and not PROCESSOR.vnni else Int8Projection
     return PackedProjection if width >= MIN_PACKED_WIDTH else Projection

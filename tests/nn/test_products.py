@@ -49,8 +49,9 @@ def test_every_decoding_product_follows_the_plain_one(monkeypatch, rows, slow_bl
     expected = F.linear(x, weight, bias)
     for kind in (products.Projection, products.PackedProjection):
         torch.testing.assert_close(kind(weight, bias)(x), expected, atol=1e-4, rtol=0)
-    errors = products.Int8Projection(weight, bias)(x) - expected
-    assert (errors.norm(dim=1) < 0.02 * (expected - bias).norm(dim=1)).all()
+    for kind in (products.Int8Projection, *[products.FbgemmProjection] * products.PROCESSOR.fbgemm):
+        errors = kind(weight, bias)(x) - expected
+        assert (errors.norm(dim=1) < 0.02 * (expected - bias).norm(dim=1)).all()
 
 
 @needs_onednn
