@@ -1,5 +1,6 @@
 """The Python API: raw text in, raw text out."""
 
+import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -140,6 +141,7 @@ class Model:
     ) -> list[Result]:
         """Decode clean texts, each with a target, a start or a draft. The `ability` that reads them tells which."""
         self.ensemble.require(ability)
+        pairs = [(text, unicodedata.normalize("NFC", given)) for text, given in pairs]  # as the model would write it
         if ability is Ability.SCORE_PAIRS:
             return score_pairs(pairs, self.ensemble, self.folder, decoding)
         request = Request(nbest=nbest, keep_history=trace)

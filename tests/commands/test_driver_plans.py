@@ -94,6 +94,12 @@ def test_a_held_out_source_leaves_training_with_all_its_targets(table):
     assert len(held_out) == 5 and len(trained) == 45 and corpus.pairs == 90 and held_out.isdisjoint(trained)
 
 
+def test_a_title_above_the_header_is_not_taken_for_a_pair(table):
+    write_lines(table, ["My corpus\t", "source\ttarget", *(f"source {index}\ttarget" for index in range(20))])
+    with pytest.raises(InputError, match="row 1 has no column 'source'"):
+        Corpus(parse(["train", "pairs.tsv", "--out", "model"]), sample_size=1000)
+
+
 def test_a_validation_set_that_overlaps_is_reported(table, capsys):
     write_lines(Path("valid.tsv"), ["source 1\tone", "source 2\ttwo", "new\tthree"])
     run("train pairs.tsv --valid valid.tsv --out model --dry-run")

@@ -32,6 +32,10 @@ def command(flag, given, *more):
     return read_lines(Path("out.txt"))
 
 
+def test_a_decomposed_accent_does_not_change_a_score(model):
+    assert model.score(TEXTS[:1], ["ka lo\u0308mi"]) == model.score(TEXTS[:1], ["ka lömi"])
+
+
 def test_drafts_keep_their_words(model):
     drafts = ["ka ___ lömi ___.", "", ""]
     outputs = model.generate(TEXTS, drafts=drafts)

@@ -6,6 +6,7 @@ import json
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from mocamp.commands.prepare import Preparation
@@ -19,6 +20,7 @@ from mocamp.formats.text import READERS, read_fields
 
 Pair = Sequence[str]  # a source and its target
 
+ROWS_ABOVE_A_HEADER = 10  # at most
 HELD_OUT_ONE_IN = 10  # at most
 
 
@@ -117,14 +119,17 @@ def _files(args: Namespace) -> Preparation:
 def _is_bare_table(path: Path) -> bool:
     """Tell whether a file is a table of exactly two columns, without a header."""
 
-    def has_columns(*numbers: str) -> bool:
+    def first_rows(*numbers: str) -> list[Sequence[str]]:
         try:
-            return bool(next(read_fields(path, [Field(number, "column") for number in numbers]), None))
+            return list(islice(read_fields(path, [Field(number, "column") for number in numbers]), ROWS_ABOVE_A_HEADER))
         except InputError:
-            return False
+            return []
 
-    is_table = READERS.get(Path(uncompressed_name(path)).suffix.lower()) in (read_tsv, read_csv)
-    return is_table and has_columns("1", "2") and not has_columns("3")
+    if READERS.get(Path(uncompressed_name(path)).suffix.lower()) not in (read_tsv, read_csv):
+        return False
+    rows = first_rows("1", "2")
+    has_header_under_a_title = any({cell.lower() for cell in row} == {"source", "target"} for row in rows)
+    return bool(rows) and not has_header_under_a_title and not first_rows("3")
 
 
 def _sample(pairs: Iterable[Pair], size: int) -> list[Pair]:
