@@ -22,11 +22,26 @@ def search_in_batches(
     network: Transformer,
 ) -> list[list[Hypothesis]]:
     """Run a search over batches of the rows, and give each row's best hypotheses back in order."""
-    results: list[list[Hypothesis]] = [[] for _ in rows]
-    for batch in batches_by_length(rows, width, network):
+
+    def decode(batch: list[int]) -> list[list[Hypothesis]]:
         part = request if request.reference is None else replace(request, reference=request.reference[batch])
         found = search(padded([rows[index] for index in batch], network.device), part)
-        for index, hypotheses in zip(batch, found.best(request.nbest).hypotheses(), strict=True):
+        return found.best(request.nbest).hypotheses()
+
+    return decode_in_batches(decode, rows, width=width, network=network)
+
+
+def decode_in_batches(
+    decode: Callable[[list[int]], list[list[Hypothesis]]],
+    rows: Sequence[Row],
+    *,
+    width: int | None,
+    network: Transformer,
+) -> list[list[Hypothesis]]:
+    """Give `decode` the indices of each batch of the rows, and put its results back in the rows' order."""
+    results: list[list[Hypothesis]] = [[] for _ in rows]
+    for batch in batches_by_length(rows, width, network):
+        for index, hypotheses in zip(batch, decode(batch), strict=True):
             results[index] = hypotheses
     return results
 

@@ -78,10 +78,9 @@ def _attending_positions(positions: Tensor, grid: Grid, caches: Sequence[Cache] 
     """Find the positions of a grid's queries (G or 1, width) and of its keys (G or 1, keys)."""
     if caches:
         return positions[None], caches[0].positions(grid, positions)
-    if grid.copies is not None:  # each group is a whole text from its start
-        places = torch.arange(grid.width, device=positions.device)[None]
-        return places, places
-    return grid.pad(positions), grid.pad(positions)
+    # With copies, each group is a whole text from its start.
+    places = grid.pad(positions) if grid.copies is None else torch.arange(grid.width, device=positions.device)[None]
+    return places, places
 
 
 class Decoder(Stack):

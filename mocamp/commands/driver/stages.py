@@ -10,6 +10,7 @@ from pathlib import Path
 from mocamp.commands.driver.corpus import Corpus
 from mocamp.commands.driver.training import Training
 from mocamp.commands.main import parse
+from mocamp.settings import flag
 
 Words = Sequence[object]  # of a command line; each is passed through `str`
 
@@ -30,7 +31,7 @@ def run_mocamp(words: Words) -> None:
 
 def valued_flags(**values: object) -> list[str]:
     """Spell each value that is not None as `--name=value`, which is safe for a value that begins with a hyphen."""
-    return [f"--{name.replace('_', '-')}={value}" for name, value in values.items() if value is not None]
+    return [f"{flag(name)}={value}" for name, value in values.items() if value is not None]
 
 
 def data_stages(corpus: Corpus, work: Path, languages: tuple[str, str], flags: Words) -> list[Stage]:

@@ -11,7 +11,7 @@ from mocamp.errors import NO_FINITE_SCORE, InputError
 from mocamp.families.autoregressive.runtime import CompiledStepper
 from mocamp.families.autoregressive.search import Output, Stepper, search
 from mocamp.families.autoregressive.steps import TorchStepper
-from mocamp.families.batching import batches_by_length
+from mocamp.families.batching import decode_in_batches
 from mocamp.families.candidates import DEFAULT_MAX_LEN, Candidates, length_limit, padded, unpadded
 from mocamp.families.hypothesis import Hypothesis, Row
 from mocamp.nn.sessions import side_by_side
@@ -33,14 +33,14 @@ def search_rows(
     networks: Sequence[Transformer], rows: Sequence[Row], decoding: Decoding, nbest: int
 ) -> list[list[Hypothesis]]:
     """Decode any number of sources, in batches of similar length."""
-    results: list[list[Hypothesis]] = [[] for _ in rows]
-    for batch in batches_by_length(rows, decoding.beam, networks[0]):
+
+    def decode(batch: list[int]) -> list[list[Hypothesis]]:
         found = find_outputs(networks, [rows[index] for index in batch], decoding)
-        for index, outputs in zip(batch, found, strict=True):
-            if not outputs:
-                raise InputError(NO_FINITE_SCORE)
-            results[index] = [Hypothesis(one.tokens[:-1], one.score, one.capped) for one in outputs[:nbest]]
-    return results
+        if not all(found):
+            raise InputError(NO_FINITE_SCORE)
+        return [[Hypothesis(one.tokens[:-1], one.score, one.capped) for one in outputs[:nbest]] for outputs in found]
+
+    return decode_in_batches(decode, rows, width=decoding.beam, network=networks[0])
 
 
 @torch.no_grad()
