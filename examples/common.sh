@@ -51,25 +51,19 @@ train() {  # NAME DATA UPDATES WARMUP FLAGS...
   mocamp export "$checkpoint" --data "$data" --out "$name"
 }
 
-# Trains a one-pass model from a teacher's weights: first on the likelihood of the distilled targets, as NAME-first, and
-# then briefly on expected bigram overlap with the real ones.
-train_student() {  # NAME TEACHER DISTILLED DATA UPDATES FLAGS...
-  local name=$1 teacher=$2 distilled=$3 data=$4 updates=$5
-  shift 5
-  local shared=(--task cmlm --arch aligned_tiny --lr-scheduler polynomial_decay --validate-interval 1000 --save-interval 1000)
-  train "$name-first" "$distilled" "$updates" 200 "${shared[@]}" --finetune-from-model "$teacher/model.pt" \
-    --save-interval-updates $((updates / 4)) --keep-interval-updates 1 "$@"
-  train "$name" "$data" $((updates / 14)) 20 "${shared[@]}" --finetune-from-model "$name-first/model.pt" \
-    --aligned-overlap --lr 0.0005 "$@"
+# Runs `mocamp train` or `mocamp calibrate`, which makes the model folder NAME and keeps its earlier stages in NAME.work.
+drive() {  # NAME COMMAND WORDS...
+  # shellcheck disable=SC2086
+  once "$1" mocamp "${@:2}" --out "$1" ${UPDATES:+--max-update "$UPDATES"} ${TRAIN_FLAGS:-}
 }
 
 # Decodes the test set to NAME.txt and scores it, against the output BASELINE.txt if there is one.
-# TEST names another data folder than `data`.
+test_source=data/test.jsonl test_reference=data/test.jsonl  # a recipe may name other files
 evaluate() {  # NAME MODEL METRICS GENERATE_FLAGS...
-  local against= test=${TEST:-data}/test.jsonl
+  local against=
   [ ! -e "${BASELINE:-}.txt" ] || against=$BASELINE
-  once "$1.txt" mocamp generate "$2" --input "$test" --output "$1.txt" "${@:4}"
+  once "$1.txt" mocamp generate "$2" --input "$test_source" --output "$1.txt" "${@:4}"
   echo "== $1${against:+ against $against}"
   # shellcheck disable=SC2086
-  mocamp score --hyp "$1.txt" --ref "$test" --metric $3 ${against:+--baseline "$against.txt"}
+  mocamp score --hyp "$1.txt" --ref "$test_reference" --metric $3 ${against:+--baseline "$against.txt"}
 }

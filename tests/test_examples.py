@@ -47,7 +47,7 @@ def corpus(tmp_path_factory):
     ("recipe", "variables", "last"),
     [
         ("multi30k", {}, "cmlm-calibrated"),
-        ("en-zh", {"STAGES": "data teacher-zh-en student-zh-en cmlm"}, "student-zh-en"),
+        ("en-zh", {"STAGES": "data student-zh-en cmlm"}, "student-zh-en"),
         ("samsum", {}, "calibrated"),
         ("wmt", {"PAIR": "wmt14-en-de"}, "cmlm-10-passes"),
         ("wmt", {"PAIR": "wmt16-ro-en", "STAGES": "data raw"}, "cmlm-raw-10-passes"),

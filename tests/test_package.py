@@ -13,6 +13,7 @@ import pytest
 
 import mocamp as api
 from mocamp.families.registry import FAMILIES
+from tests.driver_faults import fork_fairseq
 from tests.helpers import logged
 from tests.runner import ROOT, fairseq, mocamp
 
@@ -21,10 +22,14 @@ LAYERS = "errors symbols settings decoding metrics nn families moca formats pret
 LAYERS = LAYERS.split()
 
 
-def test_the_demo_trains_decodes_and_traces(tmp_path):
-    out = mocamp("demo --updates 10 --out", tmp_path / "demo").out
-    assert "toy corpus" in out and re.search(r"T = 4: \d+ of 200", out) and "\npass 2 " in out
-    assert mocamp("demo --out", tmp_path / "demo", check=False).refused("new or empty")
+def test_the_demo_runs_both_commands_and_keeps_its_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    outcome = mocamp("demo --updates 4", prelude=fork_fairseq)
+    assert "== mocamp train" in outcome.out and "== mocamp calibrate" in outcome.out and "4/4 updates" in outcome.err
+    assert re.search(r"one-pass translator gets \d+ of 200", outcome.out)
+    next_command = outcome.out.splitlines()[-1].partition("| mocamp")[2]
+    assert mocamp(next_command, stdin="the old fox greets a queen\n").out.count("\n") == 1
+    assert mocamp("demo --out", next(tmp_path.iterdir()), check=False).refused("new or empty")
 
 
 def test_the_wheel_holds_every_module(tmp_path):

@@ -2,45 +2,37 @@
 # Multi30k English-German on a CPU: a teacher, a one-pass student and a CMLM distilled from it, and MoCa.
 source "$(dirname "$0")/../common.sh" "$@"
 
-if stage data; then
-  download multi30k
-  once data mocamp prepare --train "$corpus"/train.{en,de}.gz --valid "$corpus"/val.{en,de}.gz \
-    --test "$corpus"/test_2016_flickr.{en,de}.gz --vocab-size 4000 --out data
-fi
-
-# The teacher and the CMLMs have 4+4 layers of width 128, and see batches of 2,048 tokens at a rate that falls to zero.
-schedule=(--max-tokens 2048 --lr 0.004 --lr-scheduler polynomial_decay --validate-interval 2 --save-interval 2)
-cmlm=(--task cmlm --criterion cmlm --arch cmlm_tiny)
-four_passes=(--best-checkpoint-metric bleu --eval-bleu-args '{"passes": 4}')
-
-if stage teacher; then
-  train teacher data 6000 800 --task seq2seq --criterion seq2seq --arch transformer "${schedule[@]}" \
-    --{encoder,decoder}-layers=4 --encoder-embed-dim 128 --encoder-ffn-embed-dim 256 \
-    --{encoder,decoder}-attention-heads=4 --{encoder,decoder}-normalize-before --share-all-embeddings --dropout 0.2
-  evaluate teacher teacher "bleu chrf"
-fi
-
-distill() {
-  once spliced.en python "$examples/splice.py" "$corpus/train.en.gz" spliced.en 5
-  once distilled mocamp distill data --teacher teacher --extra spliced.en --out distilled
-}
-
+pairs=("$corpus"/train.{en,de}.gz --valid "$corpus"/val.{en,de}.gz)
+test_source=$corpus/test_2016_flickr.en.gz test_reference=$corpus/test_2016_flickr.de.gz
 seed=${SEED:+-seed-$SEED}  # SEED=2 repeats the student, and the CMLM's calibration and control, under other names
 
-if stage student; then
-  distill
-  train_student "student$seed" teacher distilled data 7000 --seed "${SEED:-1}"
-  evaluate "student$seed" "student$seed" "bleu chrf" --fast
+if stage data; then
+  download multi30k
 fi
+
+if stage student; then
+  drive student train "${pairs[@]}"
+  for part in data teacher distilled; do  # the later stages start from these
+    once $part ln -s student.work/$part $part
+  done
+  [ -z "$seed" ] || drive "student$seed" train "${pairs[@]}" --teacher teacher --seed "$SEED"
+  evaluate teacher teacher "bleu chrf"
+  BASELINE=teacher evaluate "student$seed" "student$seed" "bleu chrf" --fast
+fi
+
+# The CMLMs see batches of 2,048 tokens, at a rate that falls to zero.
+schedule=(--max-tokens 2048 --lr 0.004 --lr-scheduler polynomial_decay --validate-interval 2 --save-interval 2)
+cmlm=(--task cmlm --arch cmlm_tiny)
+four_passes=(--best-checkpoint-metric bleu --eval-bleu-args '{"passes": 4}')
 
 # A control sees the same batches at the same rates as its calibration, so any difference comes from the ranking loss.
 further=(--batch-size 32 --batch-size-valid 128 --lr 2e-4 --lr-scheduler polynomial_decay --dropout 0
   --best-checkpoint-metric bleu --save-interval-updates 100)
-moca=(--task moca --criterion moca --moca-metric bleu --moca-candidates 8)
-from_teacher=(--arch transformer --finetune-from-model teacher/model.pt "${further[@]}")
+moca=(--task moca --moca-metric bleu --moca-candidates 8)
+from_teacher=(--finetune-from-model teacher "${further[@]}")
 
 if stage control; then
-  train control data 300 20 --task seq2seq --criterion seq2seq "${from_teacher[@]}"
+  train control data 300 20 --task seq2seq "${from_teacher[@]}"
   evaluate control control "bleu chrf"
 fi
 
@@ -50,14 +42,13 @@ if stage moca; then
 fi
 
 if stage cmlm; then
-  distill
-  train cmlm distilled 12000 200 "${cmlm[@]}" "${schedule[@]}" "${four_passes[@]}" --finetune-from-model teacher/model.pt \
+  train cmlm distilled 12000 200 "${cmlm[@]}" "${schedule[@]}" "${four_passes[@]}" --finetune-from-model teacher \
     --lr 0.006 --weight-decay 0.03 --dropout 0 --cmlm-mask-bias 2 --save-interval-updates 1000 --keep-interval-updates 1
   evaluate cmlm cmlm "bleu chrf"
 fi
 
 # Both rank by the score that calibration trains.
-from_cmlm=(--arch cmlm_tiny --finetune-from-model cmlm/model.pt "${further[@]}" "${four_passes[@]}"
+from_cmlm=(--finetune-from-model cmlm "${further[@]}" "${four_passes[@]}"
   --cmlm-mask-bias 2 --cmlm-length-score 1 --seed "${SEED:-1}")
 
 if stage cmlm-control; then
@@ -71,9 +62,8 @@ if stage cmlm-moca; then
 fi
 
 if extra_stage shallow; then  # the one-pass student's rival: autoregressive, with one decoder layer
-  distill
   once shallow-start python "$examples/multi30k/shallow.py" teacher shallow-start
-  train shallow distilled 2000 100 --task seq2seq --arch transformer --finetune-from-model shallow-start/model.pt \
+  train shallow distilled 2000 100 --task seq2seq --finetune-from-model shallow-start \
     "${schedule[@]}" --dropout 0 --eval-bleu-args '{"beam": 1}'
   evaluate shallow shallow "bleu chrf"
 fi
@@ -90,5 +80,5 @@ fi
 
 echo "== Test BLEU"
 for output in *.txt; do
-  [ ! -e "$output" ] || mocamp score --hyp "$output" --ref data/test.jsonl | awk -v name="${output%.txt}" '{ print $2, name; exit }'
+  [ ! -e "$output" ] || mocamp score --hyp "$output" --ref "$test_reference" | awk -v name="${output%.txt}" '{ print $2, name; exit }'
 done

@@ -13,7 +13,7 @@ from mocamp.errors import InputError
 
 # Each command's module in this package, and what it does. `import` is a keyword, so its module has an underscore.
 COMMANDS = {
-    "demo": "train and decode a small CMLM on a generated toy corpus",
+    "demo": "run train and calibrate on a generated toy corpus",
     "train": "turn a corpus into a fast translator",
     "calibrate": "calibrate a trained or pretrained model on a corpus",
     "prepare": "tokenize raw text into a fairseq data folder",

@@ -11,7 +11,8 @@ from mocamp.commands.driver import progress
 from mocamp.commands.driver.corpus import Corpus
 from mocamp.commands.driver.flags import last_value
 from mocamp.commands.driver.log import Point
-from mocamp.commands.driver.plan import plan_translator, with_budget
+from mocamp.commands.driver.plan import plan_calibration, plan_translator, with_budget
+from mocamp.commands.driver.tuning import Search, best_search
 from mocamp.commands.driver.work import claimed
 from mocamp.commands.helpers.splicing import splice
 from mocamp.commands.main import parse
@@ -19,18 +20,25 @@ from mocamp.errors import InputError
 from mocamp.formats.text import read_pairs
 from tests.helpers import write_lines
 
-# The flags of examples/multi30k/run.sh, with those that examples/common.sh adds.
-RECIPE_STUDENT = """--task cmlm --arch aligned_tiny --lr-scheduler polynomial_decay --validate-interval 1000
-    --save-interval 1000"""
-RECIPE = [
-    """--task seq2seq --criterion seq2seq --arch transformer --max-tokens 2048 --lr 0.004 --dropout 0.2
-    --lr-scheduler polynomial_decay --validate-interval 2 --save-interval 2 --encoder-layers 4 --decoder-layers 4
-    --encoder-embed-dim 128 --encoder-ffn-embed-dim 256 --encoder-attention-heads 4 --decoder-attention-heads 4
-    --encoder-normalize-before --decoder-normalize-before --share-all-embeddings
-    --max-update 6000 --total-num-update 6000 --warmup-updates 800""",
-    f"""{RECIPE_STUDENT} --max-update 7000 --total-num-update 7000 --warmup-updates 200
+# The flags that the figures in docs/results.md were measured with.
+STUDENT = (
+    "--task cmlm --arch aligned_tiny --lr-scheduler polynomial_decay --validate-interval 1000 --save-interval 1000"
+)
+TEACHER = "--task seq2seq --arch teacher_tiny --lr-scheduler polynomial_decay"
+OVERLAP = "--warmup-updates 20 --aligned-overlap --lr 0.0005"
+MULTI30K = [
+    f"{TEACHER} --validate-interval 2 --save-interval 2 --max-update 6000 --total-num-update 6000 --warmup-updates 800",
+    f"""{STUDENT} --max-update 7000 --total-num-update 7000 --warmup-updates 200
     --save-interval-updates 1750 --keep-interval-updates 1""",
-    f"{RECIPE_STUDENT} --max-update 500 --total-num-update 500 --warmup-updates 20 --aligned-overlap --lr 0.0005",
+    f"{STUDENT} --max-update 500 --total-num-update 500 {OVERLAP}",
+]
+EVEN_STUDENT = f"{STUDENT} --encoder-layers 3 --decoder-layers 3 --max-tokens 1536"
+ENGLISH_CHINESE = [
+    f"""{TEACHER} --encoder-layers 2 --decoder-layers 2 --max-tokens 1536 --lr 0.005 --validate-interval 3
+    --save-interval 3 --max-update 2000 --total-num-update 2000 --warmup-updates 400""",
+    f"""{EVEN_STUDENT} --max-update 5000 --total-num-update 5000 --warmup-updates 200
+    --save-interval-updates 1250 --keep-interval-updates 1""",
+    f"{EVEN_STUDENT} --max-update 358 --total-num-update 358 {OVERLAP}",
 ]
 
 
@@ -50,12 +58,15 @@ def table(tmp_path, monkeypatch):
     return write_lines(Path("pairs.tsv"), [f"source {index // 2}\ttarget {index}" for index in range(100)])
 
 
-@pytest.mark.parametrize("pairs", [28_000, 29_000])
+@pytest.mark.parametrize(
+    ("pairs", "characters", "measured", "splices"),
+    [(28_500, 3_700_000, MULTI30K, 5), (22_400, 900_000, ENGLISH_CHINESE, 6)],
+)
 @pytest.mark.parametrize("on_gpu", [False, True])
-def test_a_corpus_of_multi30ks_size_gets_the_recipe(pairs, on_gpu):
-    plan = plan_translator(pairs, on_gpu=on_gpu)
+def test_the_two_measured_corpora_get_their_settings(pairs, characters, measured, splices, on_gpu):
+    plan = plan_translator(pairs, characters, on_gpu=on_gpu)
     chosen = [settings(schedule.words()) for schedule in (plan.teacher, plan.student, plan.overlap)]
-    assert chosen == [settings(flags.split()) for flags in RECIPE] and plan.splices == 5
+    assert chosen == [settings(flags.split()) for flags in measured] and plan.splices == splices
 
 
 def test_multi30k_as_one_table_gets_the_recipes_vocabulary(corpora, table, capsys):
@@ -67,16 +78,37 @@ def test_multi30k_as_one_table_gets_the_recipes_vocabulary(corpora, table, capsy
 
 
 def test_only_a_large_corpus_on_a_gpu_gets_the_base_sizes():
-    on_gpu, on_cpu = (plan_translator(4_000_000, on_gpu=has_gpu) for has_gpu in (True, False))
+    on_gpu, on_cpu = (plan_translator(4_000_000, 10**9, on_gpu=has_gpu) for has_gpu in (True, False))
     assert "aligned_base" in on_gpu.student.words() and "--lr" not in on_gpu.student.words() and not on_gpu.splices
     assert "aligned_tiny" in on_cpu.student.words() and on_cpu.student.updates == 70_000
 
 
 @pytest.mark.parametrize("has_teacher", [False, True])
 def test_a_budget_is_shared_among_the_stages_that_run(has_teacher):
-    plan = with_budget(plan_translator(29_000, on_gpu=False), 10, has_teacher=has_teacher)
+    plan = with_budget(plan_translator(29_000, 3_700_000, on_gpu=False), 10, has_teacher=has_teacher)
     seconds = [plan.distill_seconds, plan.student.seconds, plan.overlap.seconds]
     assert sum(seconds) + (0 if has_teacher else plan.teacher.seconds) == pytest.approx(600)
+
+
+@pytest.mark.parametrize(("updates", "validations"), [(20, 2), (500, 5), (2000, 10)])
+def test_a_short_calibration_is_not_spent_on_validating(updates, validations):
+    words = plan_calibration(10**6, "rouge", on_gpu=False, updates=updates).words()
+    assert int(last_value(words, "--save-interval-updates")) * validations == updates
+
+
+@pytest.mark.parametrize(
+    ("own", "score", "chosen"),
+    [
+        ((5, 1.0), lambda beam, penalty: -abs(penalty - 1.45), (5, 1.5)),
+        ((5, 1.0), lambda beam, penalty: -abs(penalty - 0.7), (5, 0.75)),
+        ((5, 1.0), lambda beam, penalty: penalty, (5, 2.0)),  # the steps are limited
+        ((5, 9.75), lambda beam, penalty: penalty, (5, 10.0)),  # and so is the setting
+        ((1, 1.0), lambda beam, penalty: beam - abs(penalty - 1.25), (4, 1.25)),
+        ((1, 1.0), lambda beam, penalty: 7.0, (1, 1.0)),  # a tie keeps the quicker search
+    ],
+)
+def test_the_best_search_is_found_in_steps(own, score, chosen):
+    assert best_search(Search(*own), lambda search: score(*search)) == chosen
 
 
 def test_a_dry_run_prints_quoted_commands_and_writes_nothing(table, capsys):

@@ -2,6 +2,7 @@
 
 import csv
 import fcntl
+import json
 import os
 import pty
 import re
@@ -81,7 +82,7 @@ def test_a_given_teacher_extra_text_and_a_time_budget(teacher_model):
 
 
 def test_a_teacher_of_the_students_width_lends_its_tokenizer_and_weights(teacher_model, monkeypatch, capsys):
-    plan = replace(plan_translator(len(PAIRS), on_gpu=False), width=48)
+    plan = replace(plan_translator(len(PAIRS), 2000, on_gpu=False), width=48)
     monkeypatch.setattr(translator, "plan_translator", lambda *_, **__: plan)
     translator.train(parse(["train", "pairs.tsv", "--out", "model", "--dry-run", "--teacher", str(teacher_model)]))
     printed = capsys.readouterr().out
@@ -96,7 +97,7 @@ def test_a_flag_that_fairseq_refuses_ends_in_one_line():
 def test_calibrate_survives_a_kill_in_each_stage_and_says_when_it_kept_the_start(built, bart_source):
     start = Path("<b>[start](x)")
     start.symlink_to(built("bart", lambda path: mocamp("import", bart_source, "--out", path)))
-    outcome = killed_in_each_stage(["calibrate", start, CALIBRATE, "--lr 1e-12"], stages=5)
+    outcome = killed_in_each_stage(["calibrate", start, CALIBRATE, "--lr 1e-12"], stages=6)
     card = Path("model/README.md").read_text()
     assert "Calibration did not help" in outcome.out and "did not help" in card and r"\<b\>\[start\]" in card
     torch.testing.assert_close(weights(Path("model/model.pt")), weights(start / "model.pt"))
@@ -133,8 +134,11 @@ def test_calibrate_in_a_terminal_gives_a_folder_that_transformers_loads(bart_sou
     model, start = map(transformers.AutoModelForSeq2SeqLM.from_pretrained, ("model", bart_source))
     tokenizer = transformers.AutoTokenizer.from_pretrained("model")
     assert not torch.equal(model.lm_head.weight, start.lm_head.weight) and "for 4 updates" in drawn
-    ids = model.generate(tokenizer(PAIRS[0][0], return_tensors="pt").input_ids, num_beams=1)[0]
-    ours = mocamp("generate model --beam 1", stdin=PAIRS[0][0]).out
+    stored = json.loads(Path("model/mocamp.json").read_text())["decoding"]
+    assert stored["length_penalty"] == model.generation_config.length_penalty != 1
+    assert f"the same, --beam {stored['beam']} --length-penalty {stored['length_penalty']:g} " in drawn
+    ids = model.generate(tokenizer(PAIRS[0][0], return_tensors="pt").input_ids)[0]
+    ours = mocamp("generate model", stdin=PAIRS[0][0]).out
     assert ours.split() == tokenizer.decode(ids, skip_special_tokens=True).split()
 
 

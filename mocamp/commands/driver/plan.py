@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from mocamp.commands.helpers.vocabulary import LARGEST_DEFAULT
 
-# The tiny settings are those of the Multi30k recipe, and are used unchanged for this many pairs.
-TUNED_PAIRS = (20_000, 40_000)
+TUNED_PAIRS = (20_000, 40_000)  # the tiny schedules were tuned on corpora of this size, and are scaled for others
+LITTLE_TEXT = 2_000_000  # characters; below this, a teacher is shallower and both trainings are shorter
 LARGE_CORPUS = 250_000  # pairs; from here a GPU trains the base sizes
 SPLICED_SOURCES = 145_000  # a small corpus is topped up with about this many
 MOST_SPLICES = 8  # for each real source
@@ -15,12 +15,7 @@ CHARACTERS_A_TOKEN = 4  # roughly
 TIME_SHARES = {"teacher": 45, "distill": 16, "student": 62, "overlap": 6}
 # A run holds its best and last checkpoints, two of its latest intervals, and one that is being written.
 CHECKPOINTS_AT_ONCE = 5
-
-TINY_TEACHER = """--task seq2seq --criterion seq2seq --arch transformer --encoder-layers 4 --decoder-layers 4
-    --encoder-embed-dim 128 --encoder-ffn-embed-dim 256 --encoder-attention-heads 4 --decoder-attention-heads 4
-    --encoder-normalize-before --decoder-normalize-before --share-all-embeddings --dropout 0.2
-    --max-tokens 2048 --lr 0.004"""
-BASE_TEACHER = "--task seq2seq --criterion seq2seq --arch transformer --share-all-embeddings"
+UPDATES_BETWEEN_VALIDATIONS = 100  # of MoCa, at least; a validation costs about as much as 15 of them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,32 +57,16 @@ class TranslatorPlan:
     distill_seconds: float | None = None
 
 
-def plan_translator(pairs: int, *, on_gpu: bool, updates: int | None = None) -> TranslatorPlan:
+def plan_translator(pairs: int, characters: int, *, on_gpu: bool, updates: int | None = None) -> TranslatorPlan:
     """Choose the three trainings. `updates` replaces the teacher's and the student's own number."""
     if on_gpu and pairs >= LARGE_CORPUS:
         width, overlap_rate = 512, "0.00005"
-        teacher = Schedule(flags=BASE_TEACHER, score="loss", updates=updates or 300_000, warmup=4000, saves=60)
-        student = replace(teacher, flags="--task cmlm --arch aligned_base", score="bleu")
+        teacher, student = _base_schedules()
     else:
         width, overlap_rate = 128, "0.0005"
-        nearest_tuned = min(max(pairs, TUNED_PAIRS[0]), TUNED_PAIRS[1])
-        scale = math.sqrt(pairs / nearest_tuned)
-        teacher = Schedule(
-            flags=TINY_TEACHER,
-            score="loss",
-            updates=updates or round(6000 * scale),
-            warmup=800,
-            decays_to_zero=True,
-            epochs_between_saves=max(round(2 * 29_000 / pairs), 1),
-        )
-        student = Schedule(
-            flags="--task cmlm --arch aligned_tiny",
-            score="bleu",
-            updates=updates or round(7000 * scale),
-            warmup=200,
-            decays_to_zero=True,
-            saves=4,
-        )
+        teacher, student = _tiny_schedules(pairs, characters)
+    if updates:
+        teacher, student = replace(teacher, updates=updates), replace(student, updates=updates)
     overlap = replace(
         student,
         flags=f"{student.flags} --aligned-overlap --lr {overlap_rate}",
@@ -97,6 +76,39 @@ def plan_translator(pairs: int, *, on_gpu: bool, updates: int | None = None) -> 
     )
     splices = min(round(SPLICED_SOURCES / pairs), MOST_SPLICES)
     return TranslatorPlan(width=width, teacher=teacher, splices=splices, student=student, overlap=overlap)
+
+
+def _base_schedules() -> tuple[Schedule, Schedule]:
+    """Give the teacher's and the student's schedule at base size."""
+    teacher = Schedule(flags="--task seq2seq --arch teacher_base", score="loss", updates=300_000, warmup=4000, saves=60)
+    return teacher, replace(teacher, flags="--task cmlm --arch aligned_base", score="bleu")
+
+
+def _tiny_schedules(pairs: int, characters: int) -> tuple[Schedule, Schedule]:
+    """Give the teacher's and the student's schedule, as tuned on Multi30k or, for little text, on English-Chinese."""
+    teacher = Schedule(
+        flags="--task seq2seq --arch teacher_tiny",
+        score="loss",
+        updates=6000,
+        warmup=800,
+        decays_to_zero=True,
+        epochs_between_saves=max(round(2 * 29_000 / pairs), 1),
+    )
+    student = Schedule(
+        flags="--task cmlm --arch aligned_tiny", score="bleu", updates=7000, warmup=200, decays_to_zero=True, saves=4
+    )
+    if characters < LITTLE_TEXT:
+        shallow = f"{teacher.flags} --encoder-layers 2 --decoder-layers 2 --max-tokens 1536 --lr 0.005"
+        even = f"{student.flags} --encoder-layers 3 --decoder-layers 3 --max-tokens 1536"
+        teacher, student = (
+            replace(teacher, flags=shallow, updates=2000, warmup=400),
+            replace(student, flags=even, updates=5000),
+        )
+    nearest_tuned = min(max(pairs, TUNED_PAIRS[0]), TUNED_PAIRS[1])
+    scale = math.sqrt(pairs / nearest_tuned)
+    return replace(teacher, updates=round(teacher.updates * scale)), replace(
+        student, updates=round(student.updates * scale)
+    )
 
 
 def with_budget(plan: TranslatorPlan, minutes: float, *, has_teacher: bool) -> TranslatorPlan:
@@ -115,12 +127,13 @@ def with_budget(plan: TranslatorPlan, minutes: float, *, has_teacher: bool) -> T
 def plan_calibration(characters: int, score: str, *, on_gpu: bool, updates: int | None = None) -> Schedule:
     """Choose a few passes over the corpus, and at most the task's own 2,000 updates. The rate stays the task's."""
     batches = characters / CHARACTERS_A_TOKEN / 1024
+    updates = updates or min(max(round(2 * batches), 20), 2000)
     return Schedule(
         flags=f"--task moca --criterion moca --moca-candidates {16 if on_gpu else 8}",
         score=score,
-        updates=updates or min(max(round(2 * batches), 20), 2000),
+        updates=updates,
         warmup=100,
-        saves=10,
+        saves=min(max(updates // UPDATES_BETWEEN_VALIDATIONS, 2), 10),
     )
 
 

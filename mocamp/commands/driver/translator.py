@@ -33,7 +33,7 @@ from mocamp.formats.languages import label_of_file
 from mocamp.formats.text import read_texts
 from mocamp.formats.tokenizers import SentencePiece
 
-HELD_OUT_PAIRS = 1000  # at most
+HELD_OUT_PAIRS = 500  # at most
 TIMED_SOURCES = 200
 
 
@@ -43,7 +43,7 @@ def train(args: Namespace) -> None:
         raise InputError("--task and --prefix are for a Hugging Face model as --teacher; add one, or leave them out")
     job = Job(args, sample_size=HELD_OUT_PAIRS)
     corpus, work = job.corpus, job.work
-    plan = plan_translator(corpus.pairs, on_gpu=job.on_gpu, updates=args.max_update)
+    plan = plan_translator(corpus.pairs, corpus.characters, on_gpu=job.on_gpu, updates=args.max_update)
     if args.minutes:
         plan = with_budget(plan, args.minutes, has_teacher=args.teacher is not None)
 

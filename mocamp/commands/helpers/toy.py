@@ -43,10 +43,10 @@ def toy_pair(draws: random.Random) -> ToyPair:
     return ToyPair(" ".join([subject, verb, thing, *places]), (first, second))
 
 
-def toy_corpus(count: int, seed: int) -> list[ToyPair]:
-    """Draw pairs with distinct sources, each with its two translations in random order."""
+def toy_corpus(count: int, seed: int, *, subject_first: float = 0.5) -> list[ToyPair]:
+    """Draw pairs with distinct sources. The share `subject_first` of them list that translation before the other."""
     draws, pairs = random.Random(seed), dict[str, ToyPair]()
     while len(pairs) < count:
         source, (first, second) = toy_pair(draws)
-        pairs[source] = ToyPair(source, (first, second) if draws.random() < 0.5 else (second, first))
+        pairs[source] = ToyPair(source, (first, second) if draws.random() < subject_first else (second, first))
     return list(pairs.values())
