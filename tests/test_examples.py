@@ -48,7 +48,7 @@ def corpus(tmp_path_factory):
     [
         ("multi30k", {}, "cmlm-calibrated"),
         ("en-zh", {"STAGES": "data student-zh-en cmlm"}, "student-zh-en"),
-        ("samsum", {}, "calibrated"),
+        ("samsum", {}, "calibrated-2"),
         ("wmt", {"PAIR": "wmt14-en-de"}, "cmlm-10-passes"),
         ("wmt", {"PAIR": "wmt16-ro-en", "STAGES": "data raw"}, "cmlm-raw-10-passes"),
         ("wmt", {"PAIR": "wmt17-en-zh"}, "cmlm-10-passes"),
@@ -61,7 +61,9 @@ def test_recipe(request, corpus, tmp_path, recipe, variables, last):
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     if variables.get("DATASET") == "xsum":
         environment.update(PEGASUS=str(request.getfixturevalue("tiny_source")("pegasus")), TRAIN_FLAGS=SHORT)
-    elif recipe in ("samsum", "summarization"):
+    elif recipe == "samsum":
+        environment.update(MODEL=str(request.getfixturevalue("tiny_source")("t5")), TRAIN_FLAGS=SHORT)
+    elif recipe == "summarization":
         environment.update(BART=str(request.getfixturevalue("bart_source")), TRAIN_FLAGS=SHORT)
     if recipe in ("multi30k", "en-zh"):  # a one-pass model takes no length limit, so the others get theirs this way
         environment.update(TRAIN_FLAGS=f"--max-target-positions 48 {NARROW}")

@@ -1,50 +1,48 @@
 #!/usr/bin/env bash
-# SAMSum: fine-tune BART, then calibrate it with MoCa beside a control that goes on with likelihood training.
-# The default is a subset for a CPU. FULL=1 uses the whole corpus, and wants a GPU.
+# SAMSum: fine-tune a pretrained model, and calibrate it with MoCa's defaults beside a control that goes on with
+# likelihood training. The default is t5-small, briefly, for a CPU. FULL=1 takes bart-large, and wants a GPU.
 source "$(dirname "$0")/../common.sh" "$@"
 
+# `rate` is MoCa's default for the model, which the control must be told.
 if [ -n "${FULL:-}" ]; then
-  model=${BART:-facebook/bart-large} batch=16 finetune_updates=5000 finetune_lr=3e-5
-  moca_batch=4 moca_updates=3000 moca_lr=1e-5 candidates=16 every=500
+  model=${MODEL:-facebook/bart-large} prefix=() finetune=(5000 100 --batch-size 16 --lr 3e-5) updates=2000 rate=2e-5
 else
-  model=${BART:-facebook/bart-base} batch=16 finetune_updates=75 finetune_lr=7e-5
-  moca_batch=8 moca_updates=120 moca_lr=3e-5 candidates=8 every=60
+  model=${MODEL:-google-t5/t5-small} prefix=(--prefix "summarize: ") updates=120 rate=1.5e-4
+  finetune=(160 10 --max-tokens 1024 --lr 1e-3 --{,attention-,activation-}dropout=0)
 fi
+seed=${SEED:-2}  # fine-tuning has seed 1, and the same seed would repeat its batches
+pairs=(--train "$corpus/train.jsonl.gz" --valid "$corpus/valid.jsonl.gz")
+search=(--beam 4 --length-penalty 1 --fast)  # every model is tested alike, whatever `calibrate` chose
+likelihood=(--task seq2seq --lr-scheduler polynomial_decay --validate-interval 1000 --save-interval 1000)
 
 if stage data; then
   download samsum
-  once pretrained mocamp import "$model" --out pretrained
-  splits=()
-  for split in train:1600 valid:300 test:1000; do
-    file=$corpus/${split%:*}.jsonl.gz
-    if [ -z "${FULL:-}" ]; then
-      python "$examples/samsum/subset.py" "$file" "${split#*:}" > "subset-${split%:*}.jsonl"
-      file=subset-${split%:*}.jsonl
-    fi
-    splits+=("--${split%:*}" "$file")
-  done
-  once data mocamp prepare "${splits[@]}" --tokenizer-from pretrained --max-source-positions 512 --out data
+  once pretrained mocamp import "$model" ${prefix[@]+"${prefix[@]}"} --beam 4 --max-len-b 100 --out pretrained
+  once data mocamp prepare "${pairs[@]}" --test "$corpus/test.jsonl.gz" --tokenizer-from pretrained \
+    --max-source-positions 512 --out data
 fi
-
-shared=(--arch bart_base --lr-scheduler polynomial_decay --max-tokens-valid 2048
-  --eval-bleu-args '{"beam": 4, "max_len_b": 80}')
 
 if stage finetune; then
-  train finetuned data $finetune_updates 8 --task seq2seq --criterion seq2seq "${shared[@]}" \
-    --finetune-from-model pretrained/model.pt --batch-size $batch --lr $finetune_lr
+  train finetuned data "${finetune[@]}" "${likelihood[@]}" --finetune-from-model pretrained --max-source-positions 512
+  evaluate finetuned finetuned rouge "${search[@]}"
 fi
 
-# The control sees the same batches at the same rates, so any difference comes from the ranking loss.
-further=("${shared[@]}" --finetune-from-model finetuned/model.pt --batch-size $moca_batch --lr $moca_lr --seed 2
-  --save-interval-updates $every --keep-interval-updates 1 --best-checkpoint-metric rouge)
-
-if stage control; then
-  train control data $moca_updates 4 --task seq2seq --criterion seq2seq "${further[@]}"
-  evaluate control control rouge
+if stage control; then  # the same batches at the same rates, so any difference comes from the ranking loss
+  train "control-$seed" data $updates $((updates / 20)) "${likelihood[@]}" --finetune-from-model finetuned \
+    --max-tokens 1024 --lr $rate --{,attention-,activation-}dropout=0 --seed "$seed"
+  BASELINE=finetuned evaluate "control-$seed" "control-$seed" rouge "${search[@]}"
 fi
+
+calibrate() {  # NAME FLAGS...
+  drive "$1" calibrate finetuned "${pairs[@]}" --max-update $updates --save-interval-updates $updates --seed "$seed" "${@:2}"
+  BASELINE=control-$seed evaluate "$1" "$1" rouge "${search[@]}"
+}
 
 if stage moca; then
-  train calibrated data $moca_updates 4 --task moca --criterion moca "${further[@]}" --moca-metric rouge \
-    --moca-candidates $candidates
-  BASELINE=control evaluate calibrated calibrated rouge
+  calibrate "calibrated-$seed"
+fi
+
+if extra_stage momentum; then
+  calibrate "momentum-1-$seed" --moca-momentum 1
+  calibrate "momentum-0-$seed" --moca-momentum 0
 fi

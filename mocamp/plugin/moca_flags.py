@@ -1,5 +1,6 @@
 """The flags of `--task moca`, and their checks."""
 
+import math
 from argparse import Namespace
 from dataclasses import dataclass, replace
 from typing import Any, Optional
@@ -50,14 +51,11 @@ MEASURING_FLAGS = (
     *("eval_bleu_remove_bpe", "moca_bertscore_model", "moca_bertscore_layer"),
     *("valid_sample_size", "eval_bleu_tokenizer", "eval_comet_model"),
 )
-SCHEDULE = {
-    "lr": [2e-5],
-    "warmup_updates": 100,
-    "max_tokens": 1024,
-    "max_update": 2000,
-    "save_interval_updates": 200,
-    "keep_interval_updates": 1,
-}
+UPDATES, MOST_WARMUP = 2000, 100
+SCHEDULE = {"max_tokens": 1024, "max_update": UPDATES, "save_interval_updates": 200, "keep_interval_updates": 1}
+# Adam's steps do not follow the weights' size, and T5's weights and a narrow model's are larger than BART's.
+RATE, T5_RATE, NARROW_RATE = 2e-5, 1.5e-4, 2e-4
+NARROW = 256  # the greatest width that counts as narrow
 
 
 @dataclass
@@ -66,7 +64,7 @@ class MocaConfig(TextConfig):
     moca_bertscore_model: Optional[str] = option(None, "the encoder for bertscore (default: by language)")
     moca_bertscore_layer: Optional[int] = option(None, "its layer (default: the tuned one, for known models)")
     moca_momentum: float = option(0.99, "m: 1 keeps the generator fixed, and 0 makes it the trained model")
-    moca_candidates: int = option(16, "K: candidates for each source")
+    moca_candidates: int = option(8, "K: candidates for each source")
     moca_search: Search = option("diverse", "how the shadow finds them")  # type: ignore[valid-type]
     moca_diverse_groups: Optional[int] = option(None, "groups of the diverse search (default: K)")
     moca_diverse_strength: float = option(1.0, "its penalty for a word that an earlier group chose")
@@ -87,7 +85,26 @@ def calibration_defaults(args: Namespace, family: Family) -> dict[str, Any]:
     """Choose the schedule, the metric, and the options that this family is calibrated with."""
     options = {family.option_flag(name): value for name, value in family.calibration_options.items()}
     smoothing = family.training_defaults(args.arch, fine_tuning=True).get("label_smoothing", 0.1)
-    return {**SCHEDULE, **options, "label_smoothing": smoothing, "moca_metric": _default_metric(args)}
+    schedule = {**SCHEDULE, **_default_decay(args), "lr": [_default_rate(args)]}
+    return {**schedule, **options, "label_smoothing": smoothing, "moca_metric": _default_metric(args)}
+
+
+def _default_decay(args: Namespace) -> dict[str, Any]:
+    """Let the rate fall to zero at the last update, if that is known, so that late batches do not sway the model."""
+    if args.max_epoch and not args.max_update:
+        return {"warmup_updates": MOST_WARMUP}
+    updates = args.max_update or UPDATES
+    warmup = min(math.ceil(updates / 20), MOST_WARMUP)
+    return {"lr_scheduler": "polynomial_decay", "total_num_update": updates, "warmup_updates": warmup}
+
+
+def _default_rate(args: Namespace) -> float:
+    """Choose the peak learning rate by the kind of the starting model."""
+    start = checkpoint_to_load(args)
+    model = section(read_once(start), "model") if start else {}
+    if model.get("encoder_rms_norm"):
+        return T5_RATE
+    return NARROW_RATE if model.get("encoder_embed_dim", math.inf) <= NARROW else RATE
 
 
 def _default_metric(args: Namespace) -> str:

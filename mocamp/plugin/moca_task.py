@@ -16,11 +16,13 @@ from mocamp.decoding import Decoding
 from mocamp.errors import InputError
 from mocamp.families.base import Ability, Family
 from mocamp.families.candidates import Request
+from mocamp.formats.architecture import DROPOUTS
 from mocamp.formats.checkpoint import load_network
 from mocamp.metrics import METRICS, MetricOptions
 from mocamp.moca.candidates import Ranked, rank_candidates
 from mocamp.moca.shadow import Shadow
 from mocamp.plugin.errors import one_line_errors
+from mocamp.plugin.flags import is_training
 from mocamp.plugin.moca_flags import MocaConfig, calibration_defaults, candidate_decoding, check_calibration_flags
 from mocamp.plugin.model import FairseqModel, unwrap
 from mocamp.plugin.safeguard import Safeguard, Starter, enter_start
@@ -41,6 +43,12 @@ class MocaTask(TextTask):
     @classmethod
     def serves(cls, family: Family) -> bool:
         return True
+
+    @classmethod
+    def flag_defaults(cls, args: Namespace) -> dict[str, Any]:
+        """Turn off the starting model's dropout too, whose noise would blur the small gaps between candidates."""
+        no_dropout = dict.fromkeys(DROPOUTS, 0.0) if is_training(args) and not resumes_own_run(args) else {}
+        return {**super().flag_defaults(args), **no_dropout}
 
     @classmethod
     def training_defaults(cls, args: Namespace, family: Family) -> dict[str, Any]:

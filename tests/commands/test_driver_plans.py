@@ -92,7 +92,7 @@ def test_a_budget_is_shared_among_the_stages_that_run(has_teacher):
 
 @pytest.mark.parametrize(("updates", "validations"), [(20, 2), (500, 5), (2000, 10)])
 def test_a_short_calibration_is_not_spent_on_validating(updates, validations):
-    words = plan_calibration(10**6, "rouge", on_gpu=False, updates=updates).words()
+    words = plan_calibration(10**6, "rouge", updates=updates).words()
     assert int(last_value(words, "--save-interval-updates")) * validations == updates
 
 

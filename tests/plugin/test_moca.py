@@ -11,7 +11,7 @@ from mocamp.moca.shadow import Shadow
 from mocamp.plugin.moca_task import MocaTask
 from mocamp.plugin.model import model_class
 from tests.helpers import MOCA, logged, random_network, scramble, shadow, weights
-from tests.runner import fairseq, mocamp
+from tests.runner import fairseq, mocamp, parsed
 
 
 @pytest.fixture
@@ -34,6 +34,32 @@ def test_ranking_raises_its_metric_beyond_a_likelihood_control(calibrate, cmlm_r
 
     # With so large a weight, the same batches and steps follow the likelihood alone.
     assert final_score("ranked", "") > final_score("control", "--moca-likelihood-weight 1e6") + 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "rate"), [({}, 2e-4), ({"encoder_embed_dim": 768}, 2e-5), ({"encoder_rms_norm": True}, 1.5e-4)]
+)
+def test_the_default_rate_follows_the_start_and_its_dropout_is_off(data, teacher_model, tmp_path, changes, rate):
+    state = read_checkpoint(teacher_model / "model.pt")
+    vars(state["args"]).update(changes, dropout=0.3, attention_dropout=0.1)
+    torch.save(state, tmp_path / "start.pt")
+    flags = (data, "--task moca --finetune-from-model", tmp_path / "start.pt", "--save-dir", tmp_path / "run")
+    args = parsed("train", *flags)
+    assert (args.lr, args.dropout, args.attention_dropout, args.moca_candidates) == ([rate], 0, 0, 8)
+    assert parsed("train", *flags, "--dropout 0.2").dropout == 0.2
+
+
+@pytest.mark.parametrize(
+    ("flags", "schedule"),
+    [
+        ("", ("polynomial_decay", 100, 2000)),
+        ("--max-update 120", ("polynomial_decay", 6, 120)),
+        ("--max-epoch 3", ("inverse_sqrt", 100, None)),
+    ],
+)
+def test_the_default_rate_falls_to_zero_if_the_last_update_is_known(data, teacher, tmp_path, flags, schedule):
+    args = parsed("train", data, "--task moca --finetune-from-model", teacher, "--save-dir", tmp_path, flags)
+    assert (args.lr_scheduler, args.warmup_updates, getattr(args, "total_num_update", None)) == schedule
 
 
 def test_the_best_checkpoint_is_stock_and_decodes_to_its_score(calibrate, data, raw, stock_plugin, tmp_path):

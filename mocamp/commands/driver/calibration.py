@@ -13,7 +13,7 @@ from mocamp.commands.driver.plan import calibration_bytes, plan_calibration
 from mocamp.commands.driver.report import Report, measure, publish
 from mocamp.commands.driver.stages import Stage, data_stages, run_mocamp, training_stage, valued_flags
 from mocamp.commands.driver.training import Training
-from mocamp.commands.driver.tuning import Tuned, tune_decoding
+from mocamp.commands.driver.tuning import tune_decoding, tuning_measures
 from mocamp.commands.prepare import Preparation, checked_languages
 from mocamp.errors import InputError
 from mocamp.families.base import Ability
@@ -36,33 +36,33 @@ def calibrate(args: Namespace) -> None:
         languages = checked_languages(corpus.files, start.folder)
         metric = args.metric or ("bleu" if are_two_languages(*languages) else "rouge")
         score = metric if metric in METRICS else "metric"
-        schedule = plan_calibration(corpus.characters, score, on_gpu=job.on_gpu, updates=args.max_update)
+        schedule = plan_calibration(corpus.characters, score, updates=args.max_update)
         if args.minutes:
             schedule = replace(schedule, seconds=60 * args.minutes)
-        run = job.training("moca", schedule, "data", start.path, "--arch", start.architecture, "--moca-metric", metric)
+        run = job.training("moca", schedule, "data", start.path, "--moca-metric", metric)
 
         source_limit, target_limit = map(min, start.limits, Preparation.limits)
         limits = valued_flags(max_source_positions=source_limit, max_target_positions=target_limit)
         stages = data_stages(corpus, work, languages, ["--tokenizer-from", start.path, *limits])
-        calibrated, tuned = work / "calibrated", Tuned(work / "tuned")
+        calibrated, tuned = work / "calibrated", work / "tuned"
         stages.append(training_stage("Calibrate with MoCa", run, calibrated))
         tune = partial(tune_decoding, job, calibrated, metric, tuned)
-        stages.append(Stage("Choose the decoding settings on the validation pairs", tuned.path, tune))
-        results = [tuned.model]
+        stages.append(Stage("Choose the decoding settings on the validation pairs", tuned, tune))
+        results = [tuned]
         if start.folder.imported and Ability.PREDICT_NEXT in start.abilities:
             results.append(work / "transformers")
             export = ["mocamp", "export", results[0], "--format", "hf", "--out", results[1]]
             stages.append(Stage("Export for Transformers", results[1], partial(run_mocamp, export), [export]))
-        finish = partial(_finish, job, start, run, metric, tuned, results)
+        finish = partial(_finish, job, start, run, metric, results)
         stages.append(Stage("Measure the model against its start, and write it", args.out, finish))
         note = f"MoCa ranks the model's outputs by {metric}."
         job.carry_out(stages, start, note, calibration_bytes(start.weight_bytes, corpus.characters))
 
 
-def _finish(job: Job, start: GivenModel, run: Training, metric: str, tuned: Tuned, results: Sequence[Path]) -> None:
+def _finish(job: Job, start: GivenModel, run: Training, metric: str, results: Sequence[Path]) -> None:
     """Measure the start with the settings that the calibration was validated with, and publish the result."""
     folder, name = Folder.open(job.work / "calibrated"), job.args.model
-    validated, chosen = tuned.measures()
+    validated, chosen = tuning_measures(job)
     best_update = read_checkpoint(run.best_checkpoint)["optimizer_history"][-1]["num_updates"]
     if best_update:
         title = "A calibrated model"

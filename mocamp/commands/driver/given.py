@@ -9,8 +9,6 @@ from mocamp.commands.driver.stages import Words, run_mocamp, say, valued_flags
 from mocamp.errors import InputError
 from mocamp.families.base import Ability
 from mocamp.families.registry import family_of
-from mocamp.formats.architecture import architecture_name
-from mocamp.formats.checkpoint import section
 from mocamp.formats.folder import SETTINGS_FILE, WEIGHTS_FILE, Folder
 from mocamp.formats.trained import open_trained
 
@@ -22,7 +20,6 @@ class GivenModel:
     path: Path  # of its model folder
     folder: Folder
     import_command: Words | None  # which writes that folder, unless the user gave one
-    architecture: str
     abilities: frozenset[Ability]
     width: int
     limits: tuple[int, int]  # the most tokens in a source and in a target
@@ -55,12 +52,11 @@ def open_given(name: str, imported: Path, args: Namespace) -> GivenModel:
 
 
 def _describe(place: Path, path: Path, import_command: Words | None) -> GivenModel:
-    state, network, folder = open_trained(place, None)
+    _, network, folder = open_trained(place, None)
     return GivenModel(
         path=path,
         folder=folder,
         import_command=import_command,
-        architecture=architecture_name(section(state, "model")),
         abilities=family_of(network).abilities,
         width=network.decoder.embed_tokens.weight.size(1),
         limits=network.limits,

@@ -25,7 +25,7 @@ class Schedule:
     flags: str
     score: str  # the validation score that chooses the best checkpoint
     updates: int
-    warmup: int  # a short run takes less
+    warmup: int | None  # a short run takes less; None leaves the warm-up and the decay to the task
     decays_to_zero: bool = False  # whether the learning rate does so, at the last update
     epochs_between_saves: int = 1000
     saves: int = 0  # how many more are spread evenly over the updates
@@ -34,12 +34,13 @@ class Schedule:
     def words(self) -> list[str]:
         """Spell the schedule as fairseq's flags."""
         flags = [
-            self.flags,
-            f"--max-update {self.updates} --warmup-updates {min(self.warmup, math.ceil(self.updates / 5))}",
+            f"{self.flags} --max-update {self.updates}",
             f"--validate-interval {self.epochs_between_saves} --save-interval {self.epochs_between_saves}",
         ]
-        if self.decays_to_zero:
-            flags.append(f"--lr-scheduler polynomial_decay --total-num-update {self.updates}")
+        if self.warmup is not None:
+            flags.append(f"--warmup-updates {min(self.warmup, math.ceil(self.updates / 5))}")
+            if self.decays_to_zero:
+                flags.append(f"--lr-scheduler polynomial_decay --total-num-update {self.updates}")
         if self.saves:
             flags.append(f"--save-interval-updates {math.ceil(self.updates / self.saves)} --keep-interval-updates 1")
         if self.seconds:
@@ -124,15 +125,16 @@ def with_budget(plan: TranslatorPlan, minutes: float, *, has_teacher: bool) -> T
     )
 
 
-def plan_calibration(characters: int, score: str, *, on_gpu: bool, updates: int | None = None) -> Schedule:
-    """Choose a few passes over the corpus, and at most the task's own 2,000 updates. The rate stays the task's."""
+def plan_calibration(characters: int, score: str, *, updates: int | None = None) -> Schedule:
+    """Choose a few passes over the corpus, and at most the task's own 2,000 updates. All else stays the task's."""
     batches = characters / CHARACTERS_A_TOKEN / 1024
     updates = updates or min(max(round(2 * batches), 20), 2000)
     return Schedule(
-        flags=f"--task moca --criterion moca --moca-candidates {16 if on_gpu else 8}",
+        flags="--task moca",
         score=score,
         updates=updates,
-        warmup=100,
+        warmup=None,
+        decays_to_zero=True,
         saves=min(max(updates // UPDATES_BETWEEN_VALIDATIONS, 2), 10),
     )
 

@@ -100,7 +100,7 @@ class Training:
     def _time_a_trial(self, seconds: float) -> float | None:
         """Make a few updates that are not kept, and give the seconds that each took."""
         print("   Timing a few updates, to fit the time budget.", file=sys.stderr)
-        flags, pace = [*self.more_flags, "--no-save", "--log-interval", "1"], Pace()
+        flags, pace = [*self.more_flags, *["--no-save", "--log-interval", "1", "--valid-sample-size", "1"]], Pace()
         trial = replace(self, schedule=replace(self.schedule, seconds=None), more_flags=flags)
         with closing(trial._logged_lines(self.folder / "trial-log")) as lines:
             for point in filter(None, (read_point(line, self.score) for line in lines)):

@@ -4,7 +4,7 @@ import json
 import math
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -14,10 +14,11 @@ from mocamp.commands.driver.job import Job
 from mocamp.commands.driver.report import Measure, measure
 from mocamp.commands.driver.stages import say
 from mocamp.decoding import SETTINGS
-from mocamp.formats.atomic import new_folder
+from mocamp.formats.atomic import new_file, new_folder
 
 BEAM = 4  # is tried in the place of a greedy search
 PENALTY_STEP, MOST_STEPS = 0.25, 4
+RECORD = "tuning.json"  # in the work folder
 
 
 class Search(NamedTuple):
@@ -27,26 +28,7 @@ class Search(NamedTuple):
     length_penalty: float
 
 
-@dataclass(frozen=True)
-class Tuned:
-    """The folder that `tune_decoding` writes."""
-
-    path: Path
-
-    @property
-    def model(self) -> Path:
-        return self.path / "model"
-
-    @property
-    def record(self) -> Path:
-        return self.path / "measures.json"
-
-    def measures(self) -> list[Measure]:
-        """Read the measures of the model's earlier settings and of the chosen ones. Each is named by its flags."""
-        return [Measure(*row) for row in json.loads(self.record.read_text(encoding="utf-8"))]
-
-
-def tune_decoding(job: Job, folder: Path, metric: str, out: Tuned) -> None:
+def tune_decoding(job: Job, folder: Path, metric: str, out: Path) -> None:
     """Copy a model folder, with the best search as its default. A model without a beam keeps its settings."""
     model = Model.open(folder, device=str(job.device))
 
@@ -63,11 +45,16 @@ def tune_decoding(job: Job, folder: Path, metric: str, out: Tuned) -> None:
         measures, changes = [measured(own), measured(best)], best._asdict() if best != own else {}
     else:
         measures, changes = [measure(job, "", model, metric)] * 2, {}
-    with new_folder(out.path, (), overwrite=False) as scratch:
-        copy = Tuned(scratch)
-        shutil.copytree(folder, copy.model)
-        replace(model.folder, decoding={**model.folder.decoding, **changes}).save(copy.model)
-        copy.record.write_text(json.dumps(measures), encoding="utf-8")
+    with new_file(job.work / RECORD, overwrite=True) as scratch:
+        scratch.write_text(json.dumps(measures), encoding="utf-8")
+    with new_folder(out, (), overwrite=False) as scratch:
+        shutil.copytree(folder, scratch, dirs_exist_ok=True)
+        replace(model.folder, decoding={**model.folder.decoding, **changes}).save(scratch)
+
+
+def tuning_measures(job: Job) -> list[Measure]:
+    """Read the measures of the model's earlier search and of the chosen one. Each is named by its flags."""
+    return [Measure(*row) for row in json.loads((job.work / RECORD).read_text(encoding="utf-8"))]
 
 
 def best_search(own: Search, score: Callable[[Search], float]) -> Search:
