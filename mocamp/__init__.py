@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from mocamp.api.model import Model
 
 __all__ = ["InputError", "load"]
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 
 def load(

@@ -11,11 +11,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import read_lines
+from mocamp.commands.helpers.toy import toy_corpus
+from tests.driver_faults import fork_fairseq
+from tests.helpers import read_lines, write_lines
 from tests.runner import ROOT, fairseq, mocamp, split
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SHORT = "--max-update 1 --warmup-updates 1 --batch-size 2 --batch-size-valid 29"
+SHORT_DRIVE = "--cpu --max-update 2 --max-tokens 256"
 
 
 def commands(page):
@@ -27,18 +30,30 @@ def commands(page):
 def run(line):
     """Training is cut short, and the plugin is found wherever the tests run."""
     program, first, rest = line.replace("--user-dir mocamp", "").split(" ", 2)
+    if first in ("train", "calibrate"):
+        return mocamp(first, rest, SHORT_DRIVE, prelude=fork_fairseq)
     if program == "mocamp":
         return mocamp(first, rest)
     return fairseq(program.removeprefix("fairseq-"), first, rest, SHORT * (program == "fairseq-train"))
 
 
-def test_the_readme_from_top_to_bottom(raw, teacher, tmp_path, monkeypatch):
+def test_the_readme_from_top_to_bottom(raw, teacher, tiny_source, tmp_path, monkeypatch):
+    """Tiny models and toy text stand under the names that the page uses."""
     monkeypatch.chdir(tmp_path)
     for path in raw.iterdir():
         shutil.copy(path, path.name.replace(".xx", ".de"))
     shutil.copy(teacher, "teacher.pt")
-    logs = [run(line.replace("cmlm_tiny", "cmlm_tiny --max-target-positions 24")).log for line in commands(PAGES[0])]
-    assert len(read_lines(tmp_path / "test.hyp")) == 21 and "the starting model has" in logs[-1]
+    shutil.copytree(tiny_source("flan-t5"), "google/flan-t5-small")
+    pairs = [(pair.source, pair.targets[0]) for pair in toy_corpus(20, seed=0)]
+    write_lines(Path("corpus.tsv"), map("\t".join, pairs))
+    write_lines(Path("dialogues.csv"), map(",".join, pairs))
+
+    lines = commands(PAGES[0])
+    limited = (re.sub(r"(cmlm_tiny|--out translator)$", r"\1 --max-target-positions 24", line) for line in lines)
+    logs = "".join(run(line).log for line in limited)
+    assert len(read_lines(tmp_path / "test.hyp")) == 21 and "the starting model has" in logs
+    assert Path("translator/model.pt").exists() and Path("summarizer/model.safetensors").exists()
+    assert commands(ROOT / "docs/quick-start.md") == lines[:2]
 
 
 @pytest.mark.parametrize("page", ["one-pass.md", "mask-predict.md", "moca.md"])

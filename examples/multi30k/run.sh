@@ -28,7 +28,7 @@ four_passes=(--best-checkpoint-metric bleu --eval-bleu-args '{"passes": 4}')
 # A control sees the same batches at the same rates as its calibration, so any difference comes from the ranking loss.
 further=(--batch-size 32 --batch-size-valid 128 --lr 2e-4 --lr-scheduler polynomial_decay --dropout 0
   --best-checkpoint-metric bleu --save-interval-updates 100)
-moca=(--task moca --moca-metric bleu --moca-candidates 8)
+moca=(--task moca --moca-metric bleu --moca-likelihood-weight 2)
 from_teacher=(--finetune-from-model teacher "${further[@]}")
 
 if stage control; then
@@ -57,7 +57,8 @@ if stage cmlm-control; then
 fi
 
 if stage cmlm-moca; then
-  train "cmlm-calibrated$seed" distilled 200 20 "${moca[@]}" "${from_cmlm[@]}" --moca-candidates 6 --moca-margin 0.03
+  train "cmlm-calibrated$seed" distilled 200 20 "${moca[@]}" "${from_cmlm[@]}" --moca-candidates 6 --moca-margin 0.03 \
+    --moca-likelihood-weight 1.07
   BASELINE=cmlm-control$seed evaluate "cmlm-calibrated$seed" "cmlm-calibrated$seed" "bleu chrf"
 fi
 

@@ -41,9 +41,9 @@ fi
 
 if stage moca; then
   train calibrated data 20000 1000 --task moca --criterion moca "${shared[@]}" --finetune-from-model $start/model.pt \
-    --batch-size 2 --update-freq "${UPDATE_FREQ:-2}" --lr 2e-5 --moca-metric rouge --moca-momentum 0.99 \
-    --moca-candidates 16 --moca-search diverse --moca-margin $margin --moca-length-exponent $exponent \
-    --moca-likelihood-weight $weight
+    --batch-size 2 --update-freq "${UPDATE_FREQ:-2}" --lr 2e-5 --lr-scheduler inverse_sqrt --dropout 0.1 \
+    --moca-metric rouge --moca-momentum 0.99 --moca-candidates 16 --moca-search diverse --moca-margin $margin \
+    --moca-length-exponent $exponent --moca-likelihood-weight $weight
   evaluate start $start rouge "${test_search[@]}"
   BASELINE=start evaluate calibrated calibrated rouge "${test_search[@]}"
 fi

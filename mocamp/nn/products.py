@@ -65,6 +65,11 @@ def with_round_rows(x: Tensor) -> Tensor:
 _bf16_on_cpu = False
 
 
+def has_bf16(device: torch.device) -> bool:
+    """Say whether a device multiplies in bf16 itself. Any other emulates that, many times slower than fp32."""
+    return torch.cuda.is_bf16_supported(including_emulation=False) if device.type == "cuda" else PROCESSOR.bf16
+
+
 @contextmanager
 def bf16_products(device: torch.device) -> Iterator[None]:
     """Multiply in bf16 within this block. On a CPU all else stays in fp32, where it is faster."""

@@ -21,7 +21,7 @@ PositionWeights = ChoiceEnum(["constant", "late"])
 class MocaCriterionConfig(SmoothingConfig):
     moca_margin: float = option(0.05, "λ: the score gap wanted for each step in rank")
     moca_length_exponent: float = option(1.0, "α: a score is the log-probability over length to this power")
-    moca_likelihood_weight: Optional[float] = option(None, "β: the reference's weight (default: K(K-1)/28)")
+    moca_likelihood_weight: Optional[float] = option(None, "β: the reference's weight (default: K(K-1)/7)")
     moca_position_weights: PositionWeights = option("constant", "γ: late puts most weight on the last tokens")  # type: ignore[valid-type]
 
 
@@ -34,7 +34,7 @@ class MocaCriterion(SummingCriterion):
         check_range("--moca-length-exponent", cfg.moca_length_exponent, 0.0, 10.0)
         # The ranking loss is a sum over pairs, so the weight that balances it grows with their number.
         count, weight = task.cfg.moca_candidates, cfg.moca_likelihood_weight
-        weight = count * (count - 1) / 28 if weight is None else weight
+        weight = count * (count - 1) / 7 if weight is None else weight
         check_range("--moca-likelihood-weight", weight, 0.0, 1e6)
         self.objective = Objective(
             margin=cfg.moca_margin,

@@ -11,12 +11,12 @@ from mocamp.nn import products
 
 
 def check_has_bf16(weight: torch.Tensor) -> None:
-    """Refuse weights in half precision, and a device that would emulate bf16, which is many times slower than fp32."""
+    """Refuse weights in half precision, and a device that would emulate bf16."""
     if weight.dtype != torch.float32:
         raise InputError("--bf16-products keeps the weights in fp32; leave out --fp16")
-    on_gpu = weight.is_cuda
-    if not (torch.cuda.is_bf16_supported(including_emulation=False) if on_gpu else products.PROCESSOR.bf16):
-        raise InputError(f"this {'GPU' if on_gpu else 'processor'} cannot multiply in bf16; leave out --bf16-products")
+    if not products.has_bf16(weight.device):
+        device = "GPU" if weight.is_cuda else "processor"
+        raise InputError(f"this {device} cannot multiply in bf16; leave out --bf16-products")
 
 
 @contextmanager

@@ -70,7 +70,7 @@ def test_the_best_checkpoint_is_stock_and_decodes_to_its_score(calibrate, data, 
     record = logged(outcome.log, "train_inner")[-1]
     assert record["best_candidate"] > record["mean_candidate"] and 1 < record["distinct"] <= 4
     assert record["pair_accuracy"] > 50 and record["rank_loss"] > 0
-    assert record["loss"] == pytest.approx(record["rank_loss"] + 12 / 28 * record["likelihood_loss"], abs=0.002)
+    assert record["loss"] == pytest.approx(record["rank_loss"] + 12 / 7 * record["likelihood_loss"], abs=0.002)
 
     flags = "--gen-subset valid --max-len-b 20 --required-batch-size-multiple 1 --post-process sentencepiece --path"
     stock = fairseq("generate", data, flags, best, plugin=stock_plugin).texts
