@@ -56,7 +56,7 @@ def _main(module, function, argv, folder, prelude):
     for descriptor, name in enumerate(("in", "out", "err")):
         os.dup2(os.open(folder / name, os.O_RDWR), descriptor)
     sys.stdin, sys.argv = open(0, closefd=False, encoding="utf-8"), argv  # noqa: SIM115
-    multiprocessing.set_start_method("fork", force=True)  # as in a process started from a shell
+    multiprocessing.set_start_method(None, force=True)  # as in a process started from a shell
     atexit._clear()
     import logging
 

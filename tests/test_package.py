@@ -20,6 +20,7 @@ from tests.runner import ROOT, fairseq, mocamp
 # Each may import only from those before it.
 LAYERS = "errors symbols settings decoding metrics nn families moca formats pretrained api plugin commands"
 LAYERS = LAYERS.split()
+STARTUP_FILES = {"mocamp_startup.py", "mocamp_startup.pth"}
 
 
 def test_the_demo_runs_both_commands_and_keeps_its_model(tmp_path, monkeypatch):
@@ -33,7 +34,7 @@ def test_the_demo_runs_both_commands_and_keeps_its_model(tmp_path, monkeypatch):
 
 
 def test_the_wheel_holds_every_module(tmp_path):
-    for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "README.md", "LICENSE", *STARTUP_FILES):
         shutil.copy(ROOT / name, tmp_path)
     shutil.copytree(ROOT / "mocamp", tmp_path / "mocamp")
     subprocess.run(
@@ -41,6 +42,7 @@ def test_the_wheel_holds_every_module(tmp_path):
     )
     packed = set(zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).namelist())
     assert {os.path.relpath(path, ROOT) for path in ROOT.glob("mocamp/**/*.py")} <= packed
+    assert packed >= STARTUP_FILES
 
 
 def test_imports_point_one_way_and_only_the_plugin_knows_fairseq():

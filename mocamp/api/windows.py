@@ -3,16 +3,14 @@
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 WINDOW_ITEMS = 2048
 WINDOW_CHARACTERS = 2**21
 PATIENCE = 0.01  # seconds to wait for one more line before answering
 
 
-def windows(items: Iterable[T], size: Callable[[Any], int] = len) -> Iterator[list[T]]:
+def windows[T](items: Iterable[T], size: Callable[[Any], int] = len) -> Iterator[list[T]]:
     """Group items into lists that are limited both in number and in total size."""
     window: list[T] = []
     characters = 0

@@ -4,13 +4,11 @@ import gc
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
-
-Result = TypeVar("Result")
 
 MAX_GRAPHS, MAX_BYTES = 512, 2**29  # past either, all are dropped and recorded again as they are needed
 
@@ -37,7 +35,7 @@ class Graphs:
         self.inputs: dict[Any, Tensor] = {}  # graphs share these, and their working memory
         self.pool, self.bytes = torch.cuda.graph_pool_handle(), 0
 
-    def __call__(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def __call__[Result](self, function: Callable[..., Result], *arguments: Any) -> Result:
         leaves, structure = tree_flatten(arguments)
         # A thread's first product sets up cuBLAS, which no graph can record.
         key = (threading.current_thread(), function, *map(_signature, leaves))
@@ -81,7 +79,7 @@ class Graphs:
         return self.inputs[key]
 
 
-def call(graphs: Graphs | None, function: Callable[..., Result], *arguments: Any) -> Result:
+def call[Result](graphs: Graphs | None, function: Callable[..., Result], *arguments: Any) -> Result:
     """Call a function through the graphs, or directly if there are none."""
     return function(*arguments) if graphs is None else graphs(function, *arguments)
 

@@ -20,7 +20,8 @@ from mocamp.nn.layer import Layer
 from mocamp.nn.onnx_nodes import Attend, AttendToAncestors, Int8SelfAttention
 from mocamp.nn.onnx_products import BalancedInt8Projection, TextInt8Projection, fast_projection
 from mocamp.nn.products import repays_int8
-from mocamp.nn.tuned import Network, ProjectionKind, with_projections
+from mocamp.nn.transformer import Transformer
+from mocamp.nn.tuned import ProjectionKind, with_projections
 
 ONE_TEXT = Grid(groups=1, width=-1)
 
@@ -72,7 +73,7 @@ class GraphRmsNorm(nn.RMSNorm):
         return self.weight * (x / (x.pow(2).mean(-1, keepdim=True) + float(self.eps or 0)).sqrt())
 
 
-def for_onnx(network: Network, kind: ProjectionKind) -> Network:
+def for_onnx[Network: Transformer](network: Network, kind: ProjectionKind) -> Network:
     """Copy a network for `export_graph`. The copy can be traced, but computes nothing."""
     twin: Network = with_projections(network, kind)
     fused = {SelfAttention: GraphSelfAttention, SourceAttention: GraphSourceAttention, nn.RMSNorm: GraphRmsNorm}
@@ -82,7 +83,7 @@ def for_onnx(network: Network, kind: ProjectionKind) -> Network:
 
 
 @torch.no_grad()
-def for_onnx_in_int8(network: Network) -> Network:
+def for_onnx_in_int8[Network: Transformer](network: Network) -> Network:
     """Copy a network as `for_onnx` does, with its larger products in int8 and a scale for each row.
 
     Pretrained models have two kinds of product that need balancing: T5's output layer, whose weight has a few huge

@@ -2,12 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def open_session(graph: bytes, threads: int, weights: Mapping[str, np.ndarray] | None = None) -> Any:
@@ -25,7 +22,7 @@ def open_session(graph: bytes, threads: int, weights: Mapping[str, np.ndarray] |
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
 
-def side_by_side(work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+def side_by_side[Item, Result](work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
     """Deal items out to threads, and give the results in order. A graph runs without Python's lock."""
     if threads == 1:
         return list(map(work, items))

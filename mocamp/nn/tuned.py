@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,11 +13,12 @@ from mocamp.nn.primitives import Linear
 from mocamp.nn.products import choose_projection
 from mocamp.nn.transformer import Transformer
 
-Network = TypeVar("Network", bound=Transformer)
 ProjectionKind = Callable[[Tensor, Tensor | None], nn.Module]  # from a weight and a bias
 
 
-def for_decoding(network: Network, *, low_precision: bool = False, long_lived: bool = False) -> Network:
+def for_decoding[Network: Transformer](
+    network: Network, *, low_precision: bool = False, long_lived: bool = False
+) -> Network:
     """Copy a network for decoding. The copy shares its weights, and is out of date once they change.
 
     With `low_precision`, it computes in int8 on an x86 CPU, and in half precision on a GPU. A `long_lived` copy will

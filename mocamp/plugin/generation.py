@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, make_dataclass, replace
-from typing import Any, Optional
+from typing import Any
 
 from fairseq.dataclass.configs import GenerationConfig
 from fairseq.tasks.translation import TranslationConfig
@@ -57,7 +57,7 @@ DecodingConfig: Any = make_dataclass(
     [
         (
             name,
-            Optional[one.kind] if one.default is None else one.kind,
+            one.kind | None if one.default is None else one.kind,
             option(one.default, one.help, ALIASES.get(name)),
         )
         for name, one in OWN_DECODING_FLAGS.items()

@@ -1,7 +1,7 @@
 """`--criterion moca`."""
 
 from dataclasses import dataclass
-from typing import Any, Optional
+from typing import Any
 
 from fairseq.criterions import register_criterion
 from fairseq.dataclass import ChoiceEnum
@@ -21,7 +21,7 @@ PositionWeights = ChoiceEnum(["constant", "late"])
 class MocaCriterionConfig(SmoothingConfig):
     moca_margin: float = option(0.05, "λ: the score gap wanted for each step in rank")
     moca_length_exponent: float = option(1.0, "α: a score is the log-probability over length to this power")
-    moca_likelihood_weight: Optional[float] = option(None, "β: the reference's weight (default: K(K-1)/7)")
+    moca_likelihood_weight: float | None = option(None, "β: the reference's weight (default: K(K-1)/7)")
     moca_position_weights: PositionWeights = option("constant", "γ: late puts most weight on the last tokens")  # type: ignore[valid-type]
 
 

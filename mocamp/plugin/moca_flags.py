@@ -3,7 +3,7 @@
 import math
 from argparse import Namespace
 from dataclasses import dataclass, replace
-from typing import Any, Optional
+from typing import Any
 
 from fairseq.dataclass import ChoiceEnum
 from omegaconf import II
@@ -61,20 +61,20 @@ NARROW = 256  # the greatest width that counts as narrow
 @dataclass
 class MocaConfig(TextConfig):
     moca_metric: str = option("rouge", "bleu (the default for translation), rouge, chrf, bertscore, comet or module:f")
-    moca_bertscore_model: Optional[str] = option(None, "the encoder for bertscore (default: by language)")
-    moca_bertscore_layer: Optional[int] = option(None, "its layer (default: the tuned one, for known models)")
+    moca_bertscore_model: str | None = option(None, "the encoder for bertscore (default: by language)")
+    moca_bertscore_layer: int | None = option(None, "its layer (default: the tuned one, for known models)")
     moca_momentum: float = option(0.99, "m: 1 keeps the generator fixed, and 0 makes it the trained model")
     moca_candidates: int = option(8, "K: candidates for each source")
     moca_search: Search = option("diverse", "how the shadow finds them")  # type: ignore[valid-type]
-    moca_diverse_groups: Optional[int] = option(None, "groups of the diverse search (default: K)")
+    moca_diverse_groups: int | None = option(None, "groups of the diverse search (default: K)")
     moca_diverse_strength: float = option(1.0, "its penalty for a word that an earlier group chose")
-    moca_lenpen: Optional[float] = option(None, "the search's length penalty (default: as in validation)")
-    moca_no_repeat_ngram_size: Optional[int] = option(None, "block repeats of this size (default: as in validation)")
-    moca_min_len: Optional[int] = option(None, "fewest tokens in a candidate (default: as in validation)")
-    moca_max_len_a: Optional[float] = option(None, "a candidate has at most a * source length + b tokens")
-    moca_max_len_b: Optional[int] = option(None, "(default for both: as in validation)")
+    moca_lenpen: float | None = option(None, "the search's length penalty (default: as in validation)")
+    moca_no_repeat_ngram_size: int | None = option(None, "block repeats of this size (default: as in validation)")
+    moca_min_len: int | None = option(None, "fewest tokens in a candidate (default: as in validation)")
+    moca_max_len_a: float | None = option(None, "a candidate has at most a * source length + b tokens")
+    moca_max_len_b: int | None = option(None, "(default for both: as in validation)")
 
-    finetune_from_model: Optional[str] = II("checkpoint.finetune_from_model")
+    finetune_from_model: str | None = II("checkpoint.finetune_from_model")
     restore_file: str = II("checkpoint.restore_file")
     save_dir: str = II("checkpoint.save_dir")
     checkpoint_suffix: str = II("checkpoint.checkpoint_suffix")

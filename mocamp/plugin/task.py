@@ -4,7 +4,7 @@ from argparse import Namespace
 from contextlib import nullcontext
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, Optional
+from typing import Any
 
 import torch
 from fairseq import utils
@@ -54,7 +54,7 @@ class TextConfig(ValidationConfig):
     folder_tokenizer: bool = option(False, "read raw text (fairseq-interactive's default without --bpe or --tokenizer)")
     bf16_products: bool = option(False, "in training, multiply in bf16 on a CPU or a GPU; the weights stay in fp32")
 
-    post_process: Optional[str] = II("common_eval.post_process")
+    post_process: str | None = II("common_eval.post_process")
 
 
 class TextTask(CommandLineTask):

@@ -3,7 +3,7 @@
 import sys
 from argparse import Namespace
 from dataclasses import dataclass
-from typing import Any, Optional
+from typing import Any
 
 from omegaconf import II
 
@@ -20,13 +20,13 @@ BATCH_TOKENS = 4096
 @dataclass
 class ValidationConfig(DecodingConfig):
     valid_sample_size: int = option(SAMPLE_SIZE, "training validates on at most this many pairs of a split (0: all)")
-    eval_bleu_tokenizer: Optional[str] = option(None, "sacreBLEU's, moses or moses-compound (default: by language)")
-    eval_comet_model: Optional[str] = option(None, "a name or a folder (default: Unbabel/wmt22-comet-da)")
+    eval_bleu_tokenizer: str | None = option(None, "sacreBLEU's, moses or moses-compound (default: by language)")
+    eval_comet_model: str | None = option(None, "a name or a folder (default: Unbabel/wmt22-comet-da)")
 
     best_checkpoint_metric: str = II("checkpoint.best_checkpoint_metric")
     valid_subset: str = II("dataset.valid_subset")
-    max_tokens_valid: Optional[int] = II("dataset.max_tokens_valid")
-    batch_size_valid: Optional[int] = II("dataset.batch_size_valid")
+    max_tokens_valid: int | None = II("dataset.max_tokens_valid")
+    batch_size_valid: int | None = II("dataset.batch_size_valid")
 
 
 def validation_defaults(args: Namespace, training_tokens: int | None) -> dict[str, Any]:
