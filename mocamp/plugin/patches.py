@@ -1,5 +1,6 @@
-"""Every change that mocamp makes to fairseq's or torch's own behaviour, each with its reason.
+"""Every change that the plugin makes to fairseq's or torch's own behaviour, each with its reason.
 
+The two that must come before fairseq can be imported are in `mocamp_startup.py`.
 `tests/plugin/test_patches.py` shows each fault on the unpatched library, so a patch can go when its test fails.
 """
 
@@ -85,7 +86,7 @@ def save_atomically() -> None:
     """Make checkpoints survive a kill or a full disk.
 
     fairseq copies a new checkpoint straight over the last and the best one. After a failed write it leaves its scratch
-    file behind, and version 0.12.2 only logs the error.
+    file behind.
     """
     checkpoint_utils.torch_persistent_save = _save
     checkpoint_utils.PathManager = _AtomicCopies

@@ -32,7 +32,7 @@ def add_driver_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="print the plan and its commands, and train nothing")
     add_device_flag(parser)
     parser.add_argument("--cpu", dest="device", action="store_const", const="cpu", help="the same as --device cpu")
-    parser.add_argument("--fp32", action="store_true", help="multiply in fp32 even where the device has bf16")
+    parser.add_argument("--fp32", action="store_true", help="multiply in fp32 even on a CPU that has bf16")
     for side in ("source", "target"):
         add_field_flags(parser, f"--{side}-", side)
         parser.add_argument(f"--{side}-lang", metavar="CODE", help="(default: from the file's or the field's name)")

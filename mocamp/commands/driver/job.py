@@ -50,9 +50,9 @@ class Job:
         )
 
     def _precision_flags(self) -> list[str]:
-        """Multiply in bf16 where the device can, unless the user has chosen a precision."""
+        """Multiply in bf16 on a CPU that can, unless the user has chosen a precision. On a GPU it is untried."""
         is_chosen = self.args.fp32 or any(word in PRECISIONS for word in self.args.fairseq_flags)
-        return ["--bf16-products"] if has_bf16(self.device) and not is_chosen else []
+        return ["--bf16-products"] if not self.on_gpu and has_bf16(self.device) and not is_chosen else []
 
     def carry_out(self, stages: Sequence[Stage], given: GivenModel | None, note: str, disk_bytes: int) -> None:
         """Show the plan, and then run it or print its commands."""
