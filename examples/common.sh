@@ -52,9 +52,11 @@ train() {  # NAME DATA UPDATES WARMUP FLAGS...
 }
 
 # Runs `mocamp train` or `mocamp calibrate`, which makes the model folder NAME and keeps its earlier stages in NAME.work.
+# With SHORTEN=N, it makes N updates in place of the number that it would choose.
 drive() {  # NAME COMMAND WORDS...
+  local updates=${UPDATES:-${SHORTEN:-}}
   # shellcheck disable=SC2086
-  once "$1" mocamp "${@:2}" --out "$1" ${UPDATES:+--max-update "$UPDATES"} ${TRAIN_FLAGS:-}
+  once "$1" mocamp "${@:2}" --out "$1" ${updates:+--max-update "$updates"} ${TRAIN_FLAGS:-}
 }
 
 # Decodes the test set to NAME.txt and scores it, against the output BASELINE.txt if there is one.

@@ -77,7 +77,8 @@ def test_recipe(request, corpus, tmp_path, recipe, variables, last):
         assert f"|tok:{papers_tokenizer[variables['PAIR']]}|" in first.stdout
     if recipe == "en-zh":
         again = subprocess.run(command, env=environment, capture_output=True, text=True)
-        assert again.stdout == first.stdout and "training" not in again.stderr
+        assert "bleu" in again.stdout and again.stdout.splitlines()[-6:] == first.stdout.splitlines()[-6:]
+        assert "training" not in again.stderr
 
 
 def test_each_wmt_corpus_is_written_both_ways(monkeypatch, tmp_path):

@@ -6,8 +6,6 @@ import sys
 import pytest
 import torch
 
-from tests.runner import parsed
-
 
 def python(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
@@ -41,9 +39,3 @@ print(repr(args.max_tokens), args.update_freq, args.batch_size)
 def test_other_programs_import_nothing_more():
     outcome = python("import sys; print({'mocamp_startup', 'mocamp', 'torch', 'unittest'} & set(sys.modules))")
     assert outcome.stdout.strip() == "{'mocamp_startup'}"
-
-
-def test_batches_are_loaded_without_worker_processes_unless_asked_for(stored):
-    flags = ("data --task cmlm --arch cmlm_tiny",)
-    assert parsed("train", *flags).num_workers == 0
-    assert parsed("train", *flags, "--num-workers 2").num_workers == 2

@@ -34,7 +34,7 @@ if stage control; then  # the same batches at the same rates, so any difference 
 fi
 
 calibrate() {  # NAME FLAGS...
-  drive "$1" calibrate finetuned "${pairs[@]}" --max-update $updates --save-interval-updates $updates --seed "$seed" "${@:2}"
+  SHORTEN=$updates drive "$1" calibrate finetuned "${pairs[@]}" --save-interval-updates $updates --seed "$seed" "${@:2}"
   BASELINE=control-$seed evaluate "$1" "$1" rouge "${search[@]}"
 }
 

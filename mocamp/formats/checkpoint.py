@@ -18,6 +18,7 @@ from mocamp.errors import InputError
 from mocamp.formats.agreement import Languages, check_dictionaries, check_direction, is_reversed
 from mocamp.formats.architecture import STRUCTURE, architecture_name, carried_settings, family_in, network_config
 from mocamp.formats.folder import SETTINGS_FILE, Folder
+from mocamp.formats.old_files import load_old_file
 from mocamp.formats.old_layouts import meter_stand_ins, upgrade, without_bart_mask
 from mocamp.nn.facts import fact_keys
 from mocamp.nn.transformer import Transformer
@@ -56,8 +57,11 @@ def read_checkpoint(path: Path) -> Checkpoint:
     if not path.is_file():
         raise InputError(f"there is no checkpoint at {path}; check the path")
     try:
-        with reading_plain_types():
-            state = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        with reading_plain_types(), open(path, "rb") as file:
+            is_new = zipfile.is_zipfile(path)
+            state = (
+                torch.load(path, map_location="cpu", weights_only=True, mmap=True) if is_new else load_old_file(file)
+            )
     except Exception as error:  # a damaged file can fail anywhere in the loader
         if isinstance(error, pickle.UnpicklingError) and (found := re.search(r"GLOBAL (\S+)", str(error))):
             raise InputError(f"{path} is refused: it asks to load {found[1]}, which could run code") from None

@@ -51,7 +51,6 @@ class CommandLineTask(TranslationTask):
             "source_lang": folder.source_lang,  # so that a checkpoint records its direction
             "target_lang": folder.target_lang,
             "upsample_primary": 1,  # fairseq's own default fails on a split that comes in parts, such as train1
-            "num_workers": 0,  # since Python 3.14, each new worker spends seconds on importing torch and fairseq
         }
         if is_training(args):
             own = with_adam(args, cls.training_defaults(args, family))
@@ -124,6 +123,7 @@ class CommandLineTask(TranslationTask):
         if args.cpu:
             hide_gpus()
             patches.seed_without_gpus()
+            patches.load_batches_without_gpus()
 
     @classmethod
     def own_scores(cls, args: Namespace, family: Family) -> list[str]:

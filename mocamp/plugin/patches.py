@@ -5,11 +5,14 @@ The two that must come before fairseq can be imported are in `mocamp_startup.py`
 """
 
 import math
+import multiprocessing
 import shutil
+import zipfile
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from fairseq import checkpoint_utils, options, utils
@@ -19,10 +22,12 @@ from fairseq.registry import REGISTRIES
 
 from mocamp.formats.atomic import new_file
 from mocamp.formats.checkpoint import plain_types, write_checkpoint
+from mocamp.formats.old_files import load_old_file
 from mocamp.formats.old_layouts import upgrade
 from mocamp.plugin.errors import one_line_errors
 
 stock_clip_grad_norm = utils.clip_grad_norm_
+stock_load_checkpoint = checkpoint_utils.load_checkpoint_to_cpu
 stock_parse_args_and_arch = options.parse_args_and_arch
 stock_upgrade_state_dict = checkpoint_utils._upgrade_state_dict
 
@@ -30,6 +35,18 @@ stock_upgrade_state_dict = checkpoint_utils._upgrade_state_dict
 def allow_fairseq_checkpoints() -> None:
     """Let torch's safe loader read a checkpoint's arguments and counts. Otherwise fairseq can load none."""
     torch.serialization.add_safe_globals(plain_types())
+
+
+def read_old_files() -> None:
+    """Read a checkpoint from before torch 1.6 with our own safe reader. torch's refuses that format."""
+
+    def load_checkpoint(path: str, *more: Any, **keywords: Any) -> Any:
+        if zipfile.is_zipfile(path):
+            return stock_load_checkpoint(path, *more, **keywords)
+        with patch("torch.load", lambda file, map_location: load_old_file(file)):
+            return stock_load_checkpoint(path, *more, **keywords)
+
+    checkpoint_utils.load_checkpoint_to_cpu = load_checkpoint
 
 
 def upgrade_old_layouts() -> None:
@@ -127,6 +144,17 @@ def seed_without_gpus() -> None:
     """Keep only the CPU's random state. Under `--cpu`, fairseq starts up any GPU that it sees, to read that one's."""
     utils.get_rng_state = torch.get_rng_state
     utils.set_rng_state = torch.set_rng_state
+
+
+def load_batches_without_gpus() -> None:
+    """Leave batches in ordinary memory. Under `--cpu`, fairseq has them pinned for any GPU that torch sees."""
+    torch.accelerator.is_available = lambda: False
+
+
+def fork_workers() -> None:
+    """Fork the workers that load batches. Python 3.14 pickles their dataset instead, which fails on an open file."""
+    if multiprocessing.get_start_method() == "forkserver":
+        multiprocessing.set_start_method("fork", force=True)
 
 
 def set_score_to_beat(score: float) -> None:

@@ -86,6 +86,7 @@ class TextTask(CommandLineTask):
     def setup_task(cls, cfg: Any, **kwargs: Any) -> Any:
         keep_freed_memory()
         patches.save_atomically()
+        patches.fork_workers()
         patches.clip_on_the_gradients_device()
         folder = open_folder(cfg)
         cfg.source_lang, cfg.target_lang = folder.languages

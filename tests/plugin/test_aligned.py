@@ -78,7 +78,8 @@ def test_a_resumed_run_is_exact(short_run, aligned_model, tmp_path):
 
 @pytest.mark.parametrize("short_run", ["likelihood"], indirect=True)
 def test_two_ranks_and_half_precision_make_the_plain_update(short_run, aligned_model, tmp_path):
-    flags = (*short_run, "--optimizer sgd --lr 10 --weight-decay 0 --clip-norm 0 --max-update 2 --save-dir")
+    # The rate is high so that the update dwarfs the rounding of the weights to fp16.
+    flags = (*short_run, "--optimizer sgd --lr 100 --weight-decay 0 --clip-norm 0 --max-update 2 --save-dir")
     ranks = f"--distributed-world-size 2 --distributed-no-spawn --distributed-init-method file://{tmp_path}/meeting"
     fairseq("train", *flags, tmp_path / "plain", "--update-freq 2")
     fairseq("train", *flags, tmp_path / "half", "--update-freq 2 --fp16 --fp16-init-scale 4 --fp16-no-flatten-grads")

@@ -1,5 +1,6 @@
 """Each patch's fault, shown on the unpatched library. When one of these tests fails, its patch can go."""
 
+import pickle
 from argparse import ArgumentParser
 from pathlib import Path
 from types import SimpleNamespace
@@ -7,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from fairseq import checkpoint_utils, options, utils
+from fairseq.data.indexed_dataset import IndexedDataset, IndexedDatasetBuilder
 from fairseq.dataclass.configs import CheckpointConfig
 from fairseq.file_io import PathManager
 from fairseq.tasks import FairseqTask
@@ -20,6 +22,7 @@ def undo_patches(monkeypatch):
     """Start from stock fairseq's functions, and put back whatever a test replaces."""
     monkeypatch.setattr(checkpoint_utils, "torch_persistent_save", checkpoint_utils.torch_persistent_save)
     monkeypatch.setattr(checkpoint_utils, "PathManager", PathManager)
+    monkeypatch.setattr(checkpoint_utils, "load_checkpoint_to_cpu", patches.stock_load_checkpoint)
     monkeypatch.setattr(utils, "clip_grad_norm_", patches.stock_clip_grad_norm)
     monkeypatch.setattr(utils, "get_rng_state", utils.get_rng_state)
     monkeypatch.setattr(utils, "set_rng_state", utils.set_rng_state)
@@ -41,6 +44,26 @@ def test_torch_refuses_fairseqs_checkpoints(stored):
         assert checkpoint_utils.load_checkpoint_to_cpu("cmlm-run/checkpoint_last.pt")["model"]
     finally:
         torch.serialization.add_safe_globals(allowed)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="this torch still reads them")
+def test_torch_refuses_files_from_before_its_zip_format(stored):
+    state = torch.load("cmlm-run/checkpoint_last.pt", weights_only=False)
+    torch.save(state, "old.pt", _use_new_zipfile_serialization=False)
+    with pytest.raises(pickle.UnpicklingError, match="not in the zipfile format"):
+        checkpoint_utils.load_checkpoint_to_cpu("old.pt")
+    patches.read_old_files()
+    torch.testing.assert_close(checkpoint_utils.load_checkpoint_to_cpu("old.pt")["model"], state["model"])
+
+
+def test_a_dataset_that_has_been_read_cannot_be_sent_to_a_worker(tmp_path):
+    builder = IndexedDatasetBuilder(str(tmp_path / "rows.bin"))
+    builder.add_item(torch.tensor([4, 2]))
+    builder.finalize(str(tmp_path / "rows.idx"))
+    rows = IndexedDataset(str(tmp_path / "rows"))
+    assert len(rows[0]) == 2
+    with pytest.raises(TypeError, match="cannot pickle"):
+        pickle.dumps(rows)
 
 
 def test_fairseq_reads_a_checkpoint_without_mending_its_weights(stored):
