@@ -31,15 +31,29 @@ class Losses(NamedTuple):
     tokens: Tensor  # counting EOS
 
 
+class Head(NamedTuple):
+    """The two sides of the output layer. Each is cast to fp32 once, so that its gradients are added up in fp32."""
+
+    states: Tensor  # (M, D)
+    weight: Tensor  # (V, D)
+    precision: torch.dtype  # the network's own
+
+
+def predict_head(network: Aligned, slots: Slots, shown: Tensor | None = None) -> Head:
+    """Run the decoder up to its output layer."""
+    weight = network.decoder.output_projection.weight
+    return Head(network.predict(slots, shown).float(), weight.float(), weight.dtype)
+
+
 def target_losses(network: Aligned, slots: Slots, batch: Batch) -> Losses:
     """Compute each target's loss. Outside training, nothing is shown."""
     targets = as_columns(batch.target, network.slots_a_token * (batch.source != PAD).sum(1))
     shown = choose_hints(network, slots, targets, batch)
-    states = network.predict(slots, slots.grid.pack(shown))
+    head = predict_head(network, slots, slots.grid.pack(shown))
 
     predicted = real_slots(targets, slots.grid.width) & (shown == HIDDEN)
-    normalizers, states = slot_normalizers(network, states, slots, predicted), slots.grid.pad(states)
-    log_probs = column_log_probs(column_logits(network, states, targets), normalizers, targets)
+    normalizers, states = slot_normalizers(head, slots, predicted), slots.grid.pad(head.states)
+    log_probs = column_log_probs(column_logits(states, head.weight, targets), normalizers, targets)
     is_shown_token = (shown[:, :, None] == targets.tokens[:, None]) & targets.in_use[:, None]
     certain = torch.where(is_shown_token, 0.0, IMPOSSIBLE)
     log_probs = torch.where(predicted[:, :, None], log_probs, certain)
@@ -50,7 +64,7 @@ def target_losses(network: Aligned, slots: Slots, batch: Batch) -> Losses:
             total = tokens * (1 - bigram_overlap(log_probs, targets))
         return Losses(total.masked_fill(~targets.fits, 0), None, tokens)
     nll = -log_likelihood(log_probs, targets)
-    mean_logits = states @ network.decoder.output_projection.weight.mean(0)
+    mean_logits = states @ head.weight.mean(0)
     mean_log_probs = (mean_logits - normalizers).masked_fill(~predicted, 0)
     total = (1 - batch.smoothing) * nll - batch.smoothing * mean_log_probs.sum(1)
     return Losses(total.masked_fill(~targets.fits, 0), nll.masked_fill(~targets.fits, 0), tokens)
@@ -61,24 +75,24 @@ def candidate_log_likelihoods(network: Aligned, slots: Slots, source: Tensor, ca
     sources, count, _ = candidates.shape
     slot_counts = network.slots_a_token * (source != PAD).sum(1)
     targets = as_columns(candidates.flatten(0, 1), slot_counts.repeat_interleave(count))
-    states = network.predict(slots)
+    head = predict_head(network, slots)
     real = real_slots(targets, slots.grid.width)[::count]
-    normalizers = slot_normalizers(network, states, slots, real)
-    logits = column_logits(network, slots.grid.pad(states).repeat_interleave(count, 0), targets)
+    normalizers = slot_normalizers(head, slots, real)
+    logits = column_logits(slots.grid.pad(head.states).repeat_interleave(count, 0), head.weight, targets)
     log_probs = column_log_probs(logits, normalizers.repeat_interleave(count, 0), targets)
     return log_likelihood(log_probs, targets).view(sources, count)
 
 
-def column_logits(network: Aligned, states: Tensor, targets: Targets) -> Tensor:
-    """Score only the targets' own columns. (B, T, D) -> (B, T, C), in fp32."""
-    vectors = F.embedding(targets.tokens, network.decoder.output_projection.weight)
-    return (states @ vectors.mT).float()
+def column_logits(states: Tensor, weight: Tensor, targets: Targets) -> Tensor:
+    """Score only the targets' own columns. (B, T, D), (V, D) -> (B, T, C), in fp32."""
+    with torch.autocast(states.device.type, enabled=False):
+        return states.float() @ F.embedding(targets.tokens, weight).float().mT
 
 
-def slot_normalizers(network: Aligned, states: Tensor, slots: Slots, wanted: Tensor) -> Tensor:
-    """Compute the log of the softmax's denominator at the wanted slots, and 0 elsewhere. (M, D), (B, T) -> (B, T)."""
+def slot_normalizers(head: Head, slots: Slots, wanted: Tensor) -> Tensor:
+    """Compute the log of the softmax's denominator at the wanted slots, and 0 elsewhere. (B, T) -> (B, T)."""
     rows = slots.grid.pack(wanted).nonzero()[:, 0]
-    normalizers = log_normalizers(states.index_select(0, rows), network.decoder.output_projection.weight)
+    normalizers = log_normalizers(head.states.index_select(0, rows), head.weight, head.precision)
     return slots.grid.select(rows).pad(normalizers)
 
 
@@ -102,7 +116,8 @@ def choose_hints(network: Aligned, slots: Slots, targets: Targets, batch: Batch)
     states = slots.grid.pad(network.predict(slots))
     if not options.overlap:
         # Glancing: the more slots the first run gets wrong, the more of the target's likeliest alignment is shown.
-        logits = column_logits(network, states, targets).masked_fill(~targets.in_use[:, None], IMPOSSIBLE)
+        weight = network.decoder.output_projection.weight
+        logits = column_logits(states, weight, targets).masked_fill(~targets.in_use[:, None], IMPOSSIBLE)
         alignment = likeliest_alignment(logits, targets)
         wrong_shares = ((logits.argmax(2) != alignment) & real).sum(1) / targets.slot_counts
         tokens, shown = targets.tokens.gather(1, alignment), slot_noise < options.glance * wrong_shares[:, None]

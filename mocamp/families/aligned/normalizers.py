@@ -3,43 +3,53 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from mocamp.nn.output import KEPT_PROBABILITIES, chunk_rows
+from mocamp.nn.output import KEPT_PROBABILITIES, chunk_rows, top_k
 from mocamp.nn.products import add_weight_gradient, in_product_precision, linear
 
 
-def log_normalizers(states: Tensor, weight: Tensor) -> Tensor:
-    """Compute `(states @ weight.T).logsumexp(1)` a few rows at a time. (M, D), (V, D) -> (M,), in fp32."""
-    return _LogNormalizers.apply(*in_product_precision(states, weight))
+def log_normalizers(states: Tensor, weight: Tensor, precision: torch.dtype = torch.float32) -> Tensor:
+    """Compute `(states @ weight.T).logsumexp(1)` a few rows at a time. (M, D), (V, D) -> (M,), all in fp32.
+
+    The large product is in `precision`, but each row's top logit is computed apart, in fp32. Where the model is sure
+    and right, that logit's gradient all but cancels the target's, and its rounding would swamp what is left.
+    """
+    excess, top_words = _ExcessOverTop.apply(*in_product_precision(states.to(precision), weight.to(precision)))
+    return (states * F.embedding(top_words, weight)).sum(1) + excess
 
 
-def _softmax(states: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Compute the probabilities (M, V), and the logarithm of each row's denominator (M,)."""
+def _softmax(states: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Compute each row's excess (M,), its top word (M,), and the excess's gradient for the logits (M, V)."""
     logits = linear(states, weight).float()
-    top_logits = logits.amax(1)
+    _, top_words = top_k(logits, 1)
     probs = torch.softmax(logits, 1, out=logits)
-    return probs.to(weight.dtype), top_logits - probs.amax(1).log()
+    top_probs = probs.gather(1, top_words)
+    to_logits = probs.scatter_(1, top_words, top_probs - 1)
+    return -top_probs[:, 0].log(), top_words[:, 0], to_logits.to(weight.dtype)
 
 
-class _LogNormalizers(torch.autograd.Function):
+class _ExcessOverTop(torch.autograd.Function):
+    """By how much each row's log-normalizer exceeds its top logit."""
+
     @staticmethod
-    def forward(ctx: Any, states: Tensor, weight: Tensor) -> Tensor:
-        size, normalizers, kept = chunk_rows(len(weight), states.device), [], []
+    def forward(ctx: Any, states: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        size, excesses, top_words, kept = chunk_rows(len(weight), states.device), [], [], []
         for number, chunk in enumerate(states.split(size), 1):
-            probs, own_normalizers = _softmax(chunk, weight)
-            normalizers.append(own_normalizers)
-            kept.append(probs if number * size * len(weight) <= KEPT_PROBABILITIES else None)
+            excess, words, to_logits = _softmax(chunk, weight)
+            excesses.append(excess)
+            top_words.append(words)
+            kept.append(to_logits if number * size * len(weight) <= KEPT_PROBABILITIES else None)
         ctx.save_for_backward(states, weight, *kept)
-        return torch.cat(normalizers)
+        return torch.cat(excesses), torch.cat(top_words)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor]:
         states, weight, *kept = ctx.saved_tensors
         size, to_states, to_weight = chunk_rows(len(weight), states.device), [], torch.zeros_like(weight)
-        for chunk, grad, probs in zip(states.split(size), grads[0][:, None].split(size), kept, strict=True):
-            # A normalizer's gradient with respect to the logits is the probabilities.
-            probs = _softmax(chunk, weight)[0] if probs is None else probs
-            to_states.append((linear(probs, weight.T) * grad).to(states.dtype))
-            add_weight_gradient(to_weight, probs, (chunk * grad).to(weight.dtype))
+        for chunk, grad, to_logits in zip(states.split(size), grads[0][:, None].split(size), kept, strict=True):
+            to_logits = _softmax(chunk, weight)[2] if to_logits is None else to_logits
+            to_states.append((linear(to_logits, weight.T) * grad).to(states.dtype))
+            add_weight_gradient(to_weight, to_logits, (chunk * grad).to(weight.dtype))
         return torch.cat(to_states), to_weight

@@ -103,6 +103,19 @@ def test_a_candidates_score_is_its_likelihood():
     assert scores.isfinite().all()
 
 
+@pytest.mark.parametrize("precision", [torch.float16, torch.bfloat16])
+def test_a_sure_and_right_prediction_keeps_its_small_gradient_in_low_precision(precision):
+    torch.manual_seed(0)
+    weight = torch.nn.functional.normalize(torch.randn(20, 64), dim=1).requires_grad_()
+    states = (10 * weight).detach().requires_grad_()  # each row gives its own word a probability of about 0.998
+    right_logits = (states * weight).sum()
+    ours = normalizers.log_normalizers(states, weight, precision).sum() - right_logits
+    exact = (states @ weight.T).logsumexp(1).sum() - right_logits
+    found, expected = (torch.autograd.grad(loss, [states, weight], retain_graph=True) for loss in (ours, exact))
+    for one, other in zip(found, expected, strict=True):
+        assert (one - other).norm() < 0.05 * other.norm()
+
+
 @pytest.mark.parametrize("kept", [0, 100, 10**6])
 def test_normalizers_whether_kept_or_computed_again(kept, monkeypatch):
     monkeypatch.setattr(normalizers, "KEPT_PROBABILITIES", kept)
