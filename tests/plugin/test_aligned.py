@@ -82,16 +82,18 @@ def test_two_ranks_and_half_precision_make_the_plain_update(short_run, aligned_m
     flags = (*short_run, "--optimizer sgd --lr 100 --weight-decay 0 --clip-norm 0 --max-update 2 --save-dir")
     ranks = f"--distributed-world-size 2 --distributed-no-spawn --distributed-init-method file://{tmp_path}/meeting"
     fairseq("train", *flags, tmp_path / "plain", "--update-freq 2")
-    fairseq("train", *flags, tmp_path / "half", "--update-freq 2 --fp16 --fp16-init-scale 4 --fp16-no-flatten-grads")
+    unhinted = "--update-freq 2 --aligned-glance 0 --aligned-refine 0"  # rounding could change which slots are shown
+    fairseq("train", *flags, tmp_path / "full", unhinted)
+    fairseq("train", *flags, tmp_path / "half", unhinted, "--fp16 --fp16-init-scale 4 --fp16-no-flatten-grads")
     with ThreadPoolExecutor() as pool:
         list(
             pool.map(
                 lambda rank: fairseq("train", *flags, tmp_path / "two", ranks, f"--distributed-rank {rank}"), (0, 1)
             )
         )
-    plain, half, two = (changes(tmp_path / name, aligned_model) for name in ("plain", "half", "two"))
+    plain, two, full, half = (changes(tmp_path / name, aligned_model) for name in ("plain", "two", "full", "half"))
     assert (two - plain).norm() < 0.001 * plain.norm()
-    assert (half - plain).norm() < 0.1 * plain.norm()
+    assert (half - full).norm() < 0.1 * full.norm()
 
 
 def environment_with_only(packages, path):
