@@ -23,8 +23,11 @@ def contents(path):
 
 @pytest.mark.parametrize("training", ["cmlm", "moca"], indirect=True)
 def test_a_stopped_or_killed_run_equals_an_unbroken_one(training, tmp_path, record_property):
+    schedule = "--total-num-update 6" if "moca" in training[1] else ""  # MoCa's would end with each --max-update
+
     def train(name, updates, **options):
-        return fairseq("train", *training, RUN, f"--max-update {updates} --save-dir", tmp_path / name, **options)
+        length = f"{schedule} --max-update {updates}"
+        return fairseq("train", *training, RUN, length, "--save-dir", tmp_path / name, **options)
 
     train("whole", 6)
     for stop in (2, 4, 6):  # in mid-epoch, and at an epoch's end

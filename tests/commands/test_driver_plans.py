@@ -2,7 +2,6 @@
 
 import json
 import shlex
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,7 +18,6 @@ from mocamp.commands.helpers.splicing import splice
 from mocamp.commands.main import parse
 from mocamp.errors import InputError
 from mocamp.formats.text import read_pairs
-from mocamp.nn import products
 from tests.helpers import write_lines
 
 # The flags that the figures in docs/results.md were measured with.
@@ -120,15 +118,6 @@ def test_a_dry_run_prints_quoted_commands_and_writes_nothing(table, capsys):
     assert [last_value(words, "--lr") for words in trainings] == ["0.1"] * 3 and trainings[0][-1] == "--fp16"
     assert trainings[0][1] == str(Path("it's $(here).work/data").resolve())
     assert "MB of disk" in printed.err and list(Path().iterdir()) == [table]
-
-
-@pytest.mark.parametrize(
-    ("has_bf16", "flags", "uses"), [(True, "", 3), (False, "", 0), (True, "--fp32", 0), (True, "--fp16", 0)]
-)
-def test_bf16_is_used_where_it_is_native_and_no_precision_is_chosen(has_bf16, flags, uses, table, monkeypatch, capsys):
-    monkeypatch.setattr(products, "PROCESSOR", replace(products.PROCESSOR, bf16=has_bf16))
-    run(f"train pairs.tsv --out model --dry-run --cpu {flags}")
-    assert capsys.readouterr().out.count("--bf16-products") == uses
 
 
 def test_a_held_out_source_leaves_training_with_all_its_targets(table):

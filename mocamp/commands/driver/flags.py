@@ -14,7 +14,6 @@ RESERVED = (
     *("--arch", "--criterion", "--finetune-from-model", "--restore-file", "--save-dir", "--checkpoint-suffix"),
     *("--no-save", "--no-last-checkpoints", "--disable-validation", "--log-format", "--user-dir"),
 )
-PRECISIONS = ("--fp16", "--memory-efficient-fp16", "--amp", "--bf16-products")
 
 
 def add_driver_flags(parser: ArgumentParser) -> None:
@@ -32,7 +31,6 @@ def add_driver_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="print the plan and its commands, and train nothing")
     add_device_flag(parser)
     parser.add_argument("--cpu", dest="device", action="store_const", const="cpu", help="the same as --device cpu")
-    parser.add_argument("--fp32", action="store_true", help="multiply in fp32 even on a CPU that has bf16")
     for side in ("source", "target"):
         add_field_flags(parser, f"--{side}-", side)
         parser.add_argument(f"--{side}-lang", metavar="CODE", help="(default: from the file's or the field's name)")

@@ -8,14 +8,13 @@ from pathlib import Path
 
 from mocamp.api.device import choose_device
 from mocamp.commands.driver.corpus import Corpus
-from mocamp.commands.driver.flags import PRECISIONS, check_fairseq_flags
+from mocamp.commands.driver.flags import check_fairseq_flags
 from mocamp.commands.driver.given import GivenModel
 from mocamp.commands.driver.plan import Schedule
 from mocamp.commands.driver.stages import Stage, print_commands, run_stages, show_plan
 from mocamp.commands.driver.training import Training
 from mocamp.commands.driver.work import claimed, work_folder
 from mocamp.formats.folder import WEIGHTS_FILE
-from mocamp.nn.products import has_bf16
 from mocamp.settings import flag
 
 # A restart must repeat these flags, since finished stages depend on them.
@@ -46,13 +45,8 @@ class Job:
             folder=self.work / "runs" / name,
             start=start / WEIGHTS_FILE if start else None,
             device=self.device,
-            more_flags=[*flags, *self._precision_flags(), *self.args.fairseq_flags],
+            more_flags=[*flags, *self.args.fairseq_flags],
         )
-
-    def _precision_flags(self) -> list[str]:
-        """Multiply in bf16 on a CPU that can, unless the user has chosen a precision. On a GPU it is untried."""
-        is_chosen = self.args.fp32 or any(word in PRECISIONS for word in self.args.fairseq_flags)
-        return ["--bf16-products"] if not self.on_gpu and has_bf16(self.device) and not is_chosen else []
 
     def carry_out(self, stages: Sequence[Stage], given: GivenModel | None, note: str, disk_bytes: int) -> None:
         """Show the plan, and then run it or print its commands."""
