@@ -57,11 +57,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     if not path.is_file():
         raise InputError(f"there is no checkpoint at {path}; check the path")
     try:
-        with reading_plain_types(), open(path, "rb") as file:
-            is_new = zipfile.is_zipfile(path)
-            state = (
-                torch.load(path, map_location="cpu", weights_only=True, mmap=True) if is_new else load_old_file(file)
-            )
+        state = _load_plain_types(path)
     except Exception as error:  # a damaged file can fail anywhere in the loader
         if isinstance(error, pickle.UnpicklingError) and (found := re.search(r"GLOBAL (\S+)", str(error))):
             raise InputError(f"{path} is refused: it asks to load {found[1]}, which could run code") from None
@@ -70,6 +66,15 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise InputError(f"{path} is not a fairseq checkpoint; give a file that fairseq-train or mocamp wrote")
     upgrade(state)
     return state
+
+
+def _load_plain_types(path: Path) -> Any:
+    """Read a file in either of torch's formats onto the CPU."""
+    with reading_plain_types():
+        if zipfile.is_zipfile(path):
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        with open(path, "rb") as file:
+            return load_old_file(file)
 
 
 def flatten(config: Any) -> dict[str, Any]:
