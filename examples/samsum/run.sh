@@ -7,13 +7,14 @@ source "$(dirname "$0")/../common.sh" "$@"
 if [ -n "${FULL:-}" ]; then
   model=${MODEL:-facebook/bart-large} prefix=() finetune=(5000 100 --batch-size 16 --lr 3e-5) updates=2000 rate=2e-5
 else
-  model=${MODEL:-google-t5/t5-small} prefix=(--prefix "summarize: ") updates=120 rate=1.5e-4
+  model=${MODEL:-google-t5/t5-small} prefix=(--prefix "summarize: ") updates=300 rate=1.5e-4
   finetune=(160 10 --max-tokens 1024 --lr 1e-3 --{,attention-,activation-}dropout=0)
 fi
 seed=${SEED:-2}  # fine-tuning has seed 1, and the same seed would repeat its batches
 pairs=(--train "$corpus/train.jsonl.gz" --valid "$corpus/valid.jsonl.gz")
 search=(--beam 4 --length-penalty 1 --fast)  # every model is tested alike, whatever `calibrate` chose
-likelihood=(--task seq2seq --lr-scheduler polynomial_decay --validate-interval 1000 --save-interval 1000)
+likelihood=(--task seq2seq --lr-scheduler polynomial_decay --validate-interval 1000 --save-interval 1000
+  --valid-sample-size 300)
 
 if stage data; then
   download samsum
@@ -34,7 +35,8 @@ if stage control; then  # the same batches at the same rates, so any difference 
 fi
 
 calibrate() {  # NAME FLAGS...
-  SHORTEN=$updates drive "$1" calibrate finetuned "${pairs[@]}" --save-interval-updates $updates --seed "$seed" "${@:2}"
+  SHORTEN=$updates drive "$1" calibrate finetuned "${pairs[@]}" --save-interval-updates $updates --valid-sample-size 300 \
+    --seed "$seed" "${@:2}"
   BASELINE=control-$seed evaluate "$1" "$1" rouge "${search[@]}"
 }
 
