@@ -13,8 +13,8 @@ fi
 seed=${SEED:-2}  # fine-tuning has seed 1, and the same seed would repeat its batches
 pairs=(--train "$corpus/train.jsonl.gz" --valid "$corpus/valid.jsonl.gz")
 search=(--beam 4 --length-penalty 1 --fast)  # every model is tested alike, whatever `calibrate` chose
-likelihood=(--task seq2seq --lr-scheduler polynomial_decay --validate-interval 1000 --save-interval 1000
-  --valid-sample-size 300)
+sample=(--valid-sample-size 300)  # decoding all 818 validation dialogues takes minutes on a CPU
+likelihood=(--task seq2seq --lr-scheduler polynomial_decay --validate-interval 1000 --save-interval 1000 "${sample[@]}")
 
 if stage data; then
   download samsum
@@ -35,7 +35,7 @@ if stage control; then  # the same batches at the same rates, so any difference 
 fi
 
 calibrate() {  # NAME FLAGS...
-  SHORTEN=$updates drive "$1" calibrate finetuned "${pairs[@]}" --save-interval-updates $updates --valid-sample-size 300 \
+  SHORTEN=$updates drive "$1" calibrate finetuned "${pairs[@]}" --save-interval-updates $updates "${sample[@]}" \
     --seed "$seed" "${@:2}"
   BASELINE=control-$seed evaluate "$1" "$1" rouge "${search[@]}"
 }
